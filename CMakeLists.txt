@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.28)
+project(hone VERSION 0.1.0 LANGUAGES CXX)
+
+option(HONE_CUDA "Build the CUDA path" OFF)
+set(HONE_TORCH_ROOT "" CACHE PATH "The torch folder of a PyTorch wheel, to use its LibTorch")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+
+# The prebuilt gRPC and Abseil link only against code that defines NDEBUG, in any build type.
+add_compile_definitions(NDEBUG)
+
+include(Dependencies)
+include(Targets)
+
+add_subdirectory(proto)
+file(GLOB_RECURSE lists CONFIGURE_DEPENDS
+  common/CMakeLists.txt services/CMakeLists.txt cli/CMakeLists.txt bench/CMakeLists.txt tests/CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

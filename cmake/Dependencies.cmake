@@ -1,0 +1,10 @@
+# Finds every library that hone uses. environment.yml installs them.
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(OpenSSL REQUIRED)
+find_package(CURL REQUIRED)
+find_package(SQLite3 REQUIRED)
+foreach(package absl Protobuf gRPC re2 prometheus-cpp yaml-cpp spdlog CLI11 nlohmann_json httplib hwy GTest benchmark)
+  find_package(${package} CONFIG REQUIRED)
+endforeach()
+find_package(LibTorch REQUIRED)

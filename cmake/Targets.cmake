@@ -1,0 +1,50 @@
+# One library per folder. TENSORS marks a target whose files include ATen.
+
+# The one precompiled ATen header, which every TENSORS target reuses.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/aten_pch.cc CONTENT "")
+add_library(hone_aten_pch OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/aten_pch.cc)
+target_link_libraries(hone_aten_pch PRIVATE LibTorch::LibTorch)
+target_precompile_headers(hone_aten_pch PRIVATE <ATen/ATen.h>)
+
+function(_hone_configure target tensors)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare>)
+  target_link_libraries(${target} PUBLIC ${ARGN})
+  if(tensors)
+    target_link_libraries(${target} PUBLIC LibTorch::LibTorch)
+    target_precompile_headers(${target} REUSE_FROM hone_aten_pch)
+  endif()
+endfunction()
+
+# hone_library(NAME [TENSORS] DEPS ...): hone_NAME, from this folder's .cc files but main.cc.
+function(hone_library name)
+  cmake_parse_arguments(arg "TENSORS" "" "DEPS" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  add_library(hone_${name} STATIC ${sources})
+  _hone_configure(hone_${name} ${arg_TENSORS} ${arg_DEPS})
+endfunction()
+
+# hone_program(NAME [TENSORS] [SOURCES ...] DEPS ...): a program, by default from main.cc.
+function(hone_program name)
+  cmake_parse_arguments(arg "TENSORS" "" "SOURCES;DEPS" ${ARGN})
+  if(NOT arg_SOURCES)
+    set(arg_SOURCES main.cc)
+  endif()
+  add_executable(${name} ${arg_SOURCES})
+  _hone_configure(${name} ${arg_TENSORS} ${arg_DEPS})
+endfunction()
+
+# hone_test(NAME [TENSORS] GLOBS ... DEPS ...): NAME_test, one GoogleTest program for many files.
+enable_testing()
+function(hone_test name)
+  cmake_parse_arguments(arg "TENSORS" "" "GLOBS;DEPS" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_GLOBS})
+  add_executable(${name}_test ${sources})
+  _hone_configure(${name}_test ${arg_TENSORS} ${arg_DEPS} GTest::gmock GTest::gtest_main)
+  # Test bodies gain nothing from optimisation, and take twice as long to compile with it.
+  target_compile_options(${name}_test PRIVATE -Og)
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endfunction()

@@ -1,0 +1,26 @@
+// Turns a model's name, a folder or a hub id, into a local folder.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace hone {
+
+enum class ModelFiles {
+  kMetadata,  // the configs, the tokenizer and the chat template
+  kAll,       // those and the safetensors weights
+};
+
+struct ModelFolder {
+  std::filesystem::path path;
+  std::string commit;  // empty for a local folder
+};
+
+// Downloads what the shared Hugging Face cache lacks, with progress on stderr. An empty revision
+// is "main". A revision that is a commit, with its files cached, makes no request.
+absl::StatusOr<ModelFolder> FetchModel(const std::string& name, const std::string& revision,
+                                       ModelFiles files);
+
+}  // namespace hone

@@ -1,0 +1,28 @@
+// A worker's end of its stream to the orchestrator.
+#pragma once
+
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "hone/v1/workers.pb.h"
+
+namespace hone {
+
+// Behind it, the lease is renewed and commands are read on threads of their own.
+class WorkerLink {
+ public:
+  virtual ~WorkerLink() = default;
+
+  // The next command, or nothing if none comes within `wait`, which may be zero. OutOfRange means
+  // that the worker should stop, with nothing wrong. Any other error names the lost orchestrator.
+  virtual absl::StatusOr<std::optional<v1::WorkerCommand>> Receive(absl::Duration wait) = 0;
+
+  // Stamps the event with the lease epoch and the id of the loaded run, and sends it.
+  virtual absl::Status Send(v1::WorkerEvent event) = 0;
+
+  virtual int64_t lease_epoch() const = 0;
+};
+
+}  // namespace hone

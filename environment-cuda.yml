@@ -1,0 +1,35 @@
+# What builds hone for a GPU. `make CUDA=1` installs it; oracles and linters stay in environment.yml.
+name: hone-cuda
+channels: [conda-forge]
+dependencies:
+  - gxx_linux-64=14
+  - rust=1.96
+  - cmake
+  - ninja
+  - ccache
+  - pkg-config
+  - cuda-version=13.0
+  - cuda-nvcc
+  - cuda-cudart-dev
+  - cuda-driver-dev
+  - libcublas-dev
+  - libcusparse-dev
+  - libcusolver-dev
+  - libtorch=2.10.0=cuda130_mkl*
+  - libgrpc=1.78.1
+  - libprotobuf=6.33.5
+  - libabseil=20260107.1
+  - re2
+  - prometheus-cpp=1.3.0
+  - yaml-cpp=0.8.0
+  - spdlog=1.17
+  - gtest=1.17
+  - gmock=1.17
+  - benchmark=1.9
+  - cli11=2.7
+  - nlohmann_json=3.12
+  - libsqlite
+  - libcurl
+  - openssl
+  - cpp-httplib=0.43
+  - libhwy=1.4
