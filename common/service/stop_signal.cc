@@ -1,0 +1,30 @@
+#include "common/service/stop_signal.h"
+
+#include <semaphore.h>
+
+#include <csignal>
+#include <thread>
+
+namespace hone {
+namespace {
+
+sem_t pending_signals;
+
+}  // namespace
+
+// A handler, not sigwait: libraries may have started threads that do not block the signals.
+void OnStopSignal(std::function<void()> handler) {
+  sem_init(&pending_signals, /*pshared=*/0, /*value=*/0);
+  struct sigaction action = {};
+  action.sa_handler = [](int) { sem_post(&pending_signals); };
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  std::thread([handler = std::move(handler)] {
+    while (true) {
+      if (sem_wait(&pending_signals) == 0) handler();
+    }
+  }).detach();
+}
+
+}  // namespace hone

@@ -1,0 +1,94 @@
+#include "common/service/worker_main.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <thread>
+
+#include "common/base/status.h"
+#include "common/service/flags.h"
+#include "common/service/grpc_worker_link.h"
+#include "common/service/log.h"
+#include "common/service/mailbox.h"
+#include "common/service/server.h"
+#include "common/service/stop_signal.h"
+
+namespace hone {
+namespace {
+
+// Why the process should exit. The first one wins.
+struct Ending {
+  absl::Status status;
+  ConnectedLink* report_to = nullptr;  // set for a service's own failure
+};
+
+absl::Status Serve(const HostedService& service, WorkerLink& link, Metrics& metrics) {
+  try {
+    return service.serve(link, metrics);
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+// Threads may be deep in a kernel, so nothing is joined or destroyed.
+[[noreturn]] void Exit(const Ending& ending) {
+  if (!ending.status.ok()) LogError(ending.status.message());
+  if (ending.report_to != nullptr) ending.report_to->ReportFailure(ending.status);
+  std::fflush(nullptr);
+  std::quick_exit(ExitCode(ending.status));
+}
+
+}  // namespace
+
+int WorkerMain(int argc, char** argv, const std::string& program,
+               const std::vector<HostedService>& services) {
+  std::string orchestrator_flag;
+  std::string name = absl::StrCat(program, "-", getpid());
+  const ServiceFlags flags = ParseServiceFlags(
+      argc, argv, program,
+      {{"--orchestrator", "The orchestrator's HOST:PORT", &orchestrator_flag, /*required=*/true},
+       {"--name", "What the orchestrator's logs and errors call this worker", &name}});
+  StartLogging(program, flags.log);
+  const absl::StatusOr<Address> orchestrator = ParseAddress(orchestrator_flag, flags.insecure);
+  if (!orchestrator.ok()) Exit({WithContext(orchestrator.status(), "--orchestrator")});
+
+  Mailbox<Ending> endings;
+  OnStopSignal([&] {
+    LogInfo("stopping on a signal");
+    endings.Push({});
+  });
+  Metrics metrics;
+  const auto server = ServiceServer::Start(flags, metrics, {});
+  if (!server.ok()) Exit({server.status()});
+
+  std::atomic<size_t> open_links = services.size();
+  const auto on_link_end = [&](const absl::Status& status) {
+    if (!absl::IsOutOfRange(status)) {
+      endings.Push({status});
+    } else if (--open_links == 0) {
+      LogInfo("stopping: ", status.message());
+      endings.Push({});
+    }
+  };
+  const auto host = [&](const HostedService& service, std::unique_ptr<ConnectedLink>& link) {
+    v1::RegisterRequest request;
+    request.set_role(service.role);
+    request.set_name(name);
+    request.set_address((*server)->address().ToString());
+    auto connected = ConnectToOrchestrator(*orchestrator, request, on_link_end);
+    if (!connected.ok()) return endings.Push({connected.status()});
+    link = *std::move(connected);
+    const absl::Status status = Serve(service, *link, metrics);
+    if (!status.ok() && !absl::IsOutOfRange(status)) endings.Push({status, link.get()});
+  };
+  std::vector<std::unique_ptr<ConnectedLink>> links(services.size());
+  for (size_t i = 0; i < services.size(); ++i) {
+    std::thread(host, std::cref(services[i]), std::ref(links[i])).detach();
+  }
+  Exit(*endings.Pop(absl::InfiniteDuration()));
+}
+
+}  // namespace hone

@@ -1,0 +1,1 @@
+hone_library(transport DEPS hone_base hone_proto)
