@@ -1,0 +1,1 @@
+hone_library(inspect DEPS hone_data hone_hub hone_rewards hone_spec hone_text)

@@ -1,0 +1,29 @@
+// The commands that look at a run's inputs without training. Each prints its result on stdout.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace hone {
+
+// hone config SPEC [key=value ...] [--json]
+absl::Status ConfigCommand(const std::filesystem::path& spec_file,
+                           std::span<const std::string> overrides, bool json);
+
+// hone data SPEC [key=value ...] [--json]
+absl::Status DataCommand(const std::filesystem::path& spec_file,
+                         std::span<const std::string> overrides, bool json);
+
+// hone reward SPEC FILE
+absl::Status RewardCommand(const std::filesystem::path& spec_file,
+                           const std::filesystem::path& file);
+
+// hone score MODEL FILE [--adapter DIR], with `adapter` empty for none. It returns only on failure:
+// otherwise the process becomes `hone-rollout score`.
+absl::Status ScoreCommand(const std::string& model, const std::filesystem::path& file,
+                          const std::filesystem::path& adapter);
+
+}  // namespace hone

@@ -1,0 +1,26 @@
+// Reads a RunSpec from YAML and from `key=value` overrides, by reflection.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "hone/v1/spec.pb.h"
+
+namespace hone {
+
+// Reads the file, applies the overrides and resolves the result. Its paths are absolute.
+absl::StatusOr<v1::RunSpec> LoadSpec(const std::filesystem::path& file,
+                                     std::span<const std::string> overrides = {});
+
+// Reads YAML without resolving it. `file` names it in errors, and paths are relative to it.
+absl::StatusOr<v1::RunSpec> ParseSpec(std::string_view yaml, const std::filesystem::path& file);
+
+// Applies each `dotted.key=YAML` in order. Paths are relative to the working directory. Call it
+// before Resolve, so that dependent defaults follow the overrides.
+absl::Status ApplyOverrides(std::span<const std::string> overrides, v1::RunSpec& spec);
+
+}  // namespace hone

@@ -1,0 +1,23 @@
+// Fills the defaults that depend on other settings, and refuses a spec that cannot run.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "hone/v1/spec.pb.h"
+
+namespace hone {
+
+// Idempotent, and reads no file. Afterwards these are set: `name`, `output_dir` (absolute),
+// `model.thinking` (true or false), `data.seed`, `optim.lr`, each reward's unique `name`, and with
+// `eval` its `rewards`, `max_tokens` and the data settings that it inherits.
+//
+// These stay as they were, so test their presence: `max_steps`, `epochs`, `max_micro_batch_tokens`,
+// `model.lora`, `rollout.max_inflight_groups`, `eval` and `eval.interval`. `auto` stays in `device`,
+// `model.dtype` and `weight_broadcast.type`, which depend on the worker's machine.
+absl::Status Resolve(v1::RunSpec& spec);
+
+// Tells a `tokenizer.chat_template` that is Jinja text from one that is a file's path.
+bool IsTemplateText(std::string_view value);
+
+}  // namespace hone

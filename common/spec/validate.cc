@@ -1,0 +1,212 @@
+#include "common/spec/validate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "common/base/printable.h"
+#include "common/base/status.h"
+#include "common/spec/scalar.h"
+#include "common/spec/schema.h"
+#include "re2/re2.h"
+
+namespace hone {
+namespace {
+
+using google::protobuf::Message;
+
+// Below this, dividing logits by the temperature leaves every token but one with probability 0.
+constexpr double kLowestTemperature = 0.01;
+constexpr int kMostTokens = 1 << 22;
+constexpr int kMostRewards = 64;
+
+// Keeps the first complaint, so that each rule takes one line.
+class Rules {
+ public:
+  template <typename... Parts>
+  void Require(bool holds, const Parts&... message) {
+    if (!holds && status_.ok()) status_ = BadInput(message...);
+  }
+  void AtLeast(std::string_view key, double value, double low) {
+    Require(value >= low, key, " must be ", low, " or more, not ", value);
+  }
+  void Between(std::string_view key, int64_t value, int64_t low, int64_t high) {
+    Require(value >= low && value <= high, key, " must be from ", low, " to ", high, ", not ",
+            value);
+  }
+  // In YAML's double quotes, the "\b" of \boxed and the "\f" of \frac are control characters.
+  void PlainText(std::string_view key, std::string_view text) {
+    Require(text.find_first_of(std::string_view("\0\a\b\f\v", 5)) == std::string_view::npos, key,
+            " has a control character; in YAML, put text with backslashes in single quotes");
+  }
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status status_;
+};
+
+// What YAML cannot say but a message from the wire can: unknown enum numbers, NaN and infinity.
+void CheckWireValues(const Message& message, const std::string& prefix, Rules& rules) {
+  const google::protobuf::Reflection& access = *message.GetReflection();
+  std::vector<const Field*> fields;
+  access.ListFields(message, &fields);
+  for (const Field* field : fields) {
+    const std::string key = absl::StrCat(prefix, field->name());
+    if (field->is_repeated()) {
+      for (int i = 0; field->message_type() && i < access.FieldSize(message, field); ++i) {
+        CheckWireValues(access.GetRepeatedMessage(message, field, i),
+                        absl::StrCat(key, "[", i, "]."), rules);
+      }
+    } else if (field->cpp_type() == Field::CPPTYPE_MESSAGE) {
+      CheckWireValues(access.GetMessage(message, field), key + ".", rules);
+    } else if (field->cpp_type() == Field::CPPTYPE_DOUBLE) {
+      // The workers compute in float32.
+      rules.Require(std::abs(access.GetDouble(message, field)) <= 1e30, key,
+                    " must be a finite number, no larger than 1e30");
+    } else if (field->cpp_type() == Field::CPPTYPE_ENUM) {
+      const int number = access.GetEnumValue(message, field);
+      rules.Require(number != 0 && field->enum_type()->FindValueByNumber(number) != nullptr, key,
+                    " must be ", Expected(*field));
+    }
+  }
+}
+
+void CheckRun(const v1::RunSpec& spec, Rules& rules) {
+  static const LazyRE2 kFolderName = {R"([^./\pC][^/\pC]*)"};
+  rules.Require(spec.name().size() <= 200 && RE2::FullMatch(spec.name(), *kFolderName), "name ",
+                Quoted(spec.name()), " must be fit for a folder: 1 to 200 bytes, with no slash, ",
+                "control character or leading dot");
+  rules.PlainText("output_dir", spec.output_dir());
+  if (spec.has_max_steps()) rules.AtLeast("max_steps", spec.max_steps(), 1);
+  if (spec.has_epochs()) rules.AtLeast("epochs", spec.epochs(), 1);
+  if (spec.has_max_micro_batch_tokens()) {
+    rules.AtLeast("max_micro_batch_tokens", spec.max_micro_batch_tokens(), 1);
+  }
+  rules.AtLeast("log.interval", spec.log().interval(), 1);
+
+  static const LazyRE2 kVariable = {R"([A-Za-z_]\w*)"};
+  static const LazyRE2 kSecret = {R"((?i)(^|_)(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY)$)"};
+  for (const auto& [name, value] : spec.env_vars()) {
+    const std::string key = "env_vars." + Printable(name);
+    rules.Require(RE2::FullMatch(name, *kVariable), key, " must be letters, digits and _");
+    rules.Require(!RE2::PartialMatch(name, *kSecret), key,
+                  " looks like a secret, and the spec is saved; export it in the shell instead");
+    rules.PlainText(key, value);
+  }
+}
+
+void CheckModel(const v1::RunSpec& spec, Rules& rules) {
+  const v1::ModelSpec& model = spec.model();
+  rules.Require(!model.name().empty(), "model.name is required: a hub id or a folder");
+  rules.Require(model.revision().empty() || !model.name().starts_with('/'),
+                "model.revision is for a hub id, but model.name is a folder; remove one");
+  rules.Require(model.dtype() != v1::DTYPE_BFLOAT16 || spec.device() != v1::DEVICE_CPU,
+                "model.dtype bfloat16 does not work with device cpu, which computes in float32");
+  rules.Between("model.seq_len", model.seq_len(), 2, kMostTokens);
+  rules.AtLeast("model.fused_lm_head_token_chunk_size", model.fused_lm_head_token_chunk_size(), 0);
+  rules.Between("model.lora.rank", model.lora().rank(), 1, 4096);
+  rules.Require(model.lora().alpha() > 0, "model.lora.alpha must be above 0");
+}
+
+void CheckData(const v1::DataSpec& data, const std::string& key, Rules& rules) {
+  rules.Require(!data.path().empty(), key, ".path is required: a JSON Lines file of prompts");
+  rules.Require(data.prompt_template().empty() || data.prompt_column().empty(), key,
+                ".prompt_template and ", key, ".prompt_column both give the prompt; keep one");
+  if (data.has_max_samples()) {
+    rules.AtLeast(key + ".max_samples", static_cast<double>(data.max_samples()), 1);
+  }
+  rules.PlainText(key + ".path", data.path());
+  rules.PlainText(key + ".prompt_template", data.prompt_template());
+  rules.PlainText(key + ".system_prompt", data.system_prompt());
+}
+
+void CheckRewards(const google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards,
+                  const std::string& list_key, Rules& rules) {
+  rules.Require(!rewards.empty(), list_key, " needs at least one reward, such as `- type: math`");
+  rules.Require(rewards.size() <= kMostRewards, list_key, " has over ", kMostRewards, " items");
+  std::set<std::string> names;
+  for (int i = 0; i < rewards.size(); ++i) {
+    const v1::RewardSpec& reward = rewards[i];
+    const std::string key = absl::StrCat(list_key, "[", i, "]");
+    rules.Require(reward.has_type(), key, ".type is required: ",
+                  Expected(*v1::RewardSpec::descriptor()->FindFieldByName("type")));
+    if (reward.type() == v1::REWARD_TYPE_REGEX) {
+      rules.Require(!reward.pattern().empty(), key, ".pattern is required with type regex");
+    } else {
+      rules.Require(reward.pattern().empty(), key, ".pattern is only for type regex");
+    }
+    rules.PlainText(key + ".pattern", reward.pattern());
+    rules.Require(std::ranges::none_of(reward.name(), absl::ascii_iscntrl), key,
+                  ".name has a control character");
+    rules.Require(names.insert(reward.name()).second, key, ".name ", Quoted(reward.name()),
+                  " is also an earlier reward's name");
+  }
+}
+
+void CheckMaxTokens(std::string_view key, int max_tokens, int seq_len, Rules& rules) {
+  rules.AtLeast(key, max_tokens, 1);
+  rules.Require(max_tokens < seq_len, key, " (", max_tokens, ") must be below model.seq_len (",
+                seq_len, "), which counts the prompt too");
+}
+
+void CheckRollout(const v1::RunSpec& spec, Rules& rules) {
+  const v1::RolloutSpec& rollout = spec.rollout();
+  rules.Between("rollout.prompts_per_step", rollout.prompts_per_step(), 1, 65536);
+  rules.Require(rollout.group_size() != 1, "rollout.group_size 1 does not work with algorithm ",
+                "grpo, which compares the completions of a prompt; use 2 or more");
+  rules.Between("rollout.group_size", rollout.group_size(), 2, 4096);
+  CheckMaxTokens("rollout.max_tokens", rollout.max_tokens(), spec.model().seq_len(), rules);
+  rules.Require(rollout.temperature() >= kLowestTemperature, "rollout.temperature must be ",
+                kLowestTemperature, " or more: below that a group's completions are all the same");
+  rules.Between("rollout.max_staleness", rollout.max_staleness(), 0, 1024);
+  if (rollout.has_max_inflight_groups()) {
+    rules.AtLeast("rollout.max_inflight_groups", rollout.max_inflight_groups(), 1);
+  }
+  rules.Between("rollout.replicas", rollout.replicas(), 1, 64);
+  rules.Require(rollout.replicas() == 1 || spec.placement() == v1::PLACEMENT_SPLIT,
+                "rollout.replicas above 1 does not work with placement colocated; use split");
+}
+
+void CheckTraining(const v1::LossSpec& loss, const v1::OptimSpec& optim, Rules& rules) {
+  rules.AtLeast("loss.dppo_mask_low", loss.dppo_mask_low(), 0);
+  rules.AtLeast("loss.dppo_mask_high", loss.dppo_mask_high(), 0);
+  rules.AtLeast("loss.adv_tau", loss.adv_tau(), 0);
+  rules.AtLeast("loss.kl_tau", loss.kl_tau(), 0);
+  rules.AtLeast("optim.lr", optim.lr(), 0);
+  rules.AtLeast("optim.weight_decay", optim.weight_decay(), 0);
+  rules.AtLeast("optim.max_norm", optim.max_norm(), 0);
+  rules.Require(optim.betas1() >= 0 && optim.betas1() < 1, "optim.betas1 must be in [0, 1)");
+  rules.Require(optim.betas2() >= 0 && optim.betas2() < 1, "optim.betas2 must be in [0, 1)");
+}
+
+void CheckEval(const v1::EvalSpec& eval, int seq_len, Rules& rules) {
+  CheckData(eval.data(), "eval.data", rules);
+  CheckRewards(eval.rewards(), "eval.rewards", rules);
+  if (eval.has_interval()) rules.AtLeast("eval.interval", eval.interval(), 1);
+  rules.Between("eval.group_size", eval.group_size(), 1, 4096);
+  rules.Require(eval.temperature() == 0 || eval.temperature() >= kLowestTemperature,
+                "eval.temperature must be 0 for greedy, or ", kLowestTemperature, " or more");
+  rules.Require(eval.temperature() > 0 || eval.group_size() == 1,
+                "eval.group_size above 1 needs eval.temperature above 0, or all are the same");
+  CheckMaxTokens("eval.max_tokens", eval.max_tokens(), seq_len, rules);
+}
+
+}  // namespace
+
+absl::Status Validate(const v1::RunSpec& spec) {
+  Rules rules;
+  CheckWireValues(spec, "", rules);
+  CheckRun(spec, rules);
+  CheckModel(spec, rules);
+  CheckData(spec.data(), "data", rules);
+  CheckRewards(spec.rewards(), "rewards", rules);
+  CheckRollout(spec, rules);
+  CheckTraining(spec.loss(), spec.optim(), rules);
+  if (spec.has_eval()) CheckEval(spec.eval(), spec.model().seq_len(), rules);
+  return rules.status();
+}
+
+}  // namespace hone

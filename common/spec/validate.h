@@ -1,0 +1,12 @@
+// The ranges and combinations that a spec must keep to. Resolve calls it last.
+#pragma once
+
+#include "absl/status/status.h"
+#include "hone/v1/spec.pb.h"
+
+namespace hone {
+
+// An error's message opens with the dotted key at fault.
+absl::Status Validate(const v1::RunSpec& spec);
+
+}  // namespace hone

@@ -1,0 +1,1 @@
+hone_library(data DEPS hone_base hone_hub hone_rewards hone_spec hone_text)

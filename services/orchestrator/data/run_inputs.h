@@ -1,0 +1,45 @@
+// Everything that a run reads but the weights: the model's description, tokenizer, data and rewards.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/hub/model_config.h"
+#include "common/hub/model_folder.h"
+#include "common/text/tokenizer.h"
+#include "hone/v1/spec.pb.h"
+#include "services/orchestrator/data/dataset.h"
+#include "services/orchestrator/rewards/rewards.h"
+
+namespace hone {
+
+struct TaskSource {
+  std::shared_ptr<const Dataset> dataset;
+  Rewards rewards;
+};
+
+struct RunInputs {
+  // Its weights may not be downloaded yet. Give its `commit` to FetchModel as the revision, to get
+  // the weights of the same snapshot, and with no request if they are cached.
+  ModelFolder model;
+  ModelConfig config;
+  std::shared_ptr<const Tokenizer> tokenizer;
+  std::vector<int32_t> stop_token_ids;  // sorted; empty if the model declares none
+  TaskSource train;
+  std::optional<TaskSource> eval;
+};
+
+// Takes a resolved spec, and downloads only the model's small files. It refuses all that can be
+// known to be wrong without the weights: the architecture, the tokenizer, the chat template, any
+// data line, a missing column, a pattern, and a file in which no prompt fits `model.seq_len`.
+absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec);
+
+// OpenRunInputs, then downloads the weights and checks their safetensors headers (unless
+// `model.debug.random_init`). The command line calls it before it starts any service.
+absl::StatusOr<ModelFolder> CheckInputsAndFetchWeights(const v1::RunSpec& spec);
+
+}  // namespace hone

@@ -1,0 +1,27 @@
+// One way to score a completion. A new reward type is a class here and a case in MakeReward.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "services/orchestrator/rewards/rewards.h"
+
+namespace hone {
+
+class Reward {
+ public:
+  virtual ~Reward() = default;
+
+  // Runs on every row before training, so that a missing column stops the run at once.
+  virtual absl::Status Check(const Reference& reference) const = 0;
+
+  // Only for a reference that passed Check. Called from many threads.
+  virtual absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
+                                          uint64_t seed) const = 0;
+};
+
+absl::StatusOr<std::shared_ptr<const Reward>> MakeReward(const v1::RewardSpec& spec);
+
+}  // namespace hone

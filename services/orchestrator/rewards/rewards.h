@@ -1,0 +1,61 @@
+// Scores a completion with a spec's rewards.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/text/placeholders.h"
+#include "hone/v1/spec.pb.h"
+
+namespace hone {
+
+class Reward;
+
+// What a completion is judged against.
+struct Reference {
+  std::optional<std::string> answer;
+  Columns columns;
+  bool answer_is_number = false;  // in the JSON, where 2 and 2.0 are one value
+};
+
+struct Score {
+  double reward = 0;                                    // the weighted sum
+  std::vector<std::pair<std::string, double>> rewards;  // unweighted, by name, in the spec's order
+};
+
+// Immutable, so threads may share one.
+class Rewards {
+ public:
+  // `key` is where the list stands in the spec, for errors: "rewards" or "eval.rewards".
+  static absl::StatusOr<Rewards> Create(
+      const google::protobuf::RepeatedPtrField<v1::RewardSpec>& specs, std::string_view key);
+
+  // Refuses a row that lacks what a reward needs.
+  absl::Status Check(const Reference& reference) const;
+
+  // `completion` is decoded without special tokens. `seed` feeds the `random` reward, so give each
+  // completion its own.
+  absl::StatusOr<Score> Evaluate(std::string_view completion, const Reference& reference,
+                                 uint64_t seed) const;
+
+ private:
+  Rewards() = default;
+
+  struct Term {
+    std::string key;
+    std::string name;
+    double weight;
+    std::shared_ptr<const Reward> reward;
+  };
+
+  std::vector<Term> terms_;
+};
+
+}  // namespace hone
