@@ -1,0 +1,5 @@
+set(backends hone_kernels_cpu)
+if(HONE_CUDA)
+  list(APPEND backends hone_kernels_cuda)
+endif()
+hone_library(kernels TENSORS DEPS hone_base ${backends})

@@ -1,0 +1,128 @@
+#include "common/kernels/backend.h"
+
+#include <malloc.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <limits>
+
+#include "absl/strings/match.h"
+#include "common/base/status.h"
+#include "common/kernels/cpu/cpu_kernels.h"
+
+#ifdef HONE_CUDA
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
+
+#include "common/kernels/cuda/cuda_kernels.h"
+#endif
+
+namespace hone {
+namespace {
+
+int64_t FreeHostBytes() {
+  std::ifstream meminfo("/proc/meminfo");
+  std::string word;
+  while (meminfo >> word && word != "MemAvailable:") {
+  }
+  int64_t kibibytes = 0;
+  meminfo >> kibibytes;
+  return kibibytes * 1024;
+}
+
+#ifdef HONE_CUDA
+
+cudaDeviceProp GpuProperties() {
+  cudaDeviceProp properties;
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, 0));
+  return properties;
+}
+
+bool HasGpu() { return c10::cuda::device_count() > 0; }
+
+absl::StatusOr<Backend> GpuBackend(at::ScalarType dtype) {
+  if (!HasGpu()) return BadInput("device is cuda, but no GPU is visible. Set device=cpu.");
+  static const CudaKernels bf16_kernels;
+  static const ReferenceKernels fp32_kernels;
+  if (dtype == at::kBFloat16 && GpuProperties().major < 8) {
+    return BadInput("bfloat16 needs an Ampere GPU or later, and this is a ", GpuProperties().name,
+                    ". Set model.dtype=float32.");
+  }
+  return Backend{at::Device(at::kCUDA, 0), dtype,
+                 dtype == at::kBFloat16 ? &bf16_kernels : &fp32_kernels};
+}
+
+#else
+
+bool HasGpu() { return false; }
+
+absl::StatusOr<Backend> GpuBackend(at::ScalarType /*dtype*/) {
+  return BadInput("device is cuda, but this hone was built for CPUs. Build it with `make CUDA=1`.");
+}
+
+#endif
+
+}  // namespace
+
+std::string Backend::Describe() const {
+  const char* type = dtype == at::kFloat ? "float32" : "bfloat16";
+#ifdef HONE_CUDA
+  if (device.is_cuda()) return absl::StrCat(GpuProperties().name, ", ", type);
+#endif
+  return absl::StrCat("cpu, ", type, ", ", at::get_num_threads(), " threads");
+}
+
+int64_t Backend::FreeBytes() const {
+#ifdef HONE_CUDA
+  if (device.is_cuda()) {
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    return static_cast<int64_t>(free);
+  }
+#endif
+  return FreeHostBytes();
+}
+
+std::optional<int64_t> Backend::PeakBytes() const {
+#ifdef HONE_CUDA
+  if (device.is_cuda()) {
+    return c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).reserved_bytes[0].peak;
+  }
+#endif
+  return std::nullopt;
+}
+
+std::optional<double> Backend::PeakFlops() const {
+  // Dense bf16 rates. The first name that matches wins.
+  constexpr std::pair<const char*, double> kCards[] = {
+      {"H100 PCIe", 756e12}, {"H100 NVL", 835e12}, {"H200 NVL", 835e12}, {"H100", 989e12},
+      {"H200", 989e12},      {"B200", 2250e12},    {"A100", 312e12}};
+  const std::string description = Describe();
+  for (const auto& [name, flops] : kCards) {
+    if (absl::StrContains(description, name)) return flops;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Backend> ChooseBackend(std::optional<at::DeviceType> device,
+                                      std::optional<at::ScalarType> dtype) {
+  if (device ? *device == at::kCUDA : HasGpu()) return GpuBackend(dtype.value_or(at::kBFloat16));
+  if (dtype.value_or(at::kFloat) != at::kFloat) {
+    return BadInput("model.dtype is bfloat16, but the device is a CPU, which computes in float32");
+  }
+  static const CpuKernels kernels;
+  return Backend{at::kCPU, at::kFloat, &kernels};
+}
+
+void PrepareProcessForTensors() {
+  // Every step frees its activations and asks for them again. If malloc gave them back to the
+  // system, each step would pay a page fault for every 4 KiB.
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  // An idle OpenMP team would spin for 200 ms on the cores that the other service needs.
+  setenv("KMP_BLOCKTIME", "1", /*overwrite=*/0);
+}
+
+}  // namespace hone

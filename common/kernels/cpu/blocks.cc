@@ -1,0 +1,148 @@
+// CpuKernels' passes between the matrix products of a layer.
+#include <algorithm>
+
+#include "common/kernels/cpu/attention.h"
+#include "common/kernels/cpu/cpu_kernels.h"
+#include "common/kernels/cpu/rows.h"
+
+namespace hone {
+namespace {
+
+using cpu::ForEachRow;
+using cpu::Row;
+
+// A norm's weight gradient, which threads add to apart.
+class GradientParts {
+ public:
+  explicit GradientParts(const Weight& weight) : total_(weight.grad) {
+    if (!total_.defined()) return;
+    parts_ = at::zeros({at::get_num_threads(), total_.size(0)}, total_.options());
+  }
+
+  float* mine() const { return Row(parts_, at::get_thread_num()); }
+  void AddUp() const {
+    if (total_.defined()) total_.add_(parts_.sum(0));
+  }
+
+ private:
+  Tensor total_;
+  Tensor parts_;
+};
+
+}  // namespace
+
+Normed CpuKernels::AddRmsNorm(const Tensor& residual, const Tensor& delta,
+                              const RmsNorm& norm) const {
+  const int64_t n = residual.size(1);
+  const Normed out = {delta.defined() ? at::empty_like(residual) : residual,
+                      at::empty_like(residual)};
+  ForEachRow(residual, [&](int64_t row) {
+    float* sum = Row(out.sum, row);
+    if (delta.defined()) cpu::Add(Row(residual, row), Row(delta, row), n, sum);
+    cpu::RmsNormRow(sum, Row(norm.weight.value), norm.epsilon, n, Row(out.normed, row));
+  });
+  return out;
+}
+
+Tensor CpuKernels::AddRmsNormBackward(const Tensor& grad_normed, const Tensor& grad_sum,
+                                      const Tensor& sum, const RmsNorm& norm) const {
+  const int64_t n = sum.size(1);
+  const Tensor out = at::empty_like(sum);
+  const GradientParts weight_grad(norm.weight);
+  ForEachRow(sum, [&](int64_t row) {
+    cpu::RmsNormRowBackward(Row(grad_normed, row), Row(sum, row), Row(norm.weight.value),
+                            norm.epsilon, n, Row(out, row), weight_grad.mine());
+    if (grad_sum.defined()) cpu::Add(Row(out, row), Row(grad_sum, row), n, Row(out, row));
+  });
+  weight_grad.AddUp();
+  return out;
+}
+
+Qkv CpuKernels::SplitQkv(const Tensor& fused, const HeadLayout& layout,
+                         const Rotation& rotation) const {
+  const int64_t tokens = fused.size(0);
+  const int64_t dim = layout.dim;
+  const int64_t rotated = layout.heads + layout.kv_heads;
+  const Qkv out = {at::empty({tokens, layout.heads, dim}, fused.options()),
+                   at::empty({tokens, layout.kv_heads, dim}, fused.options()),
+                   fused.slice(1, rotated * dim).view({tokens, layout.kv_heads, dim})};
+  ForEachRow(fused, [&](int64_t row) {
+    const float* x = Row(fused, row);
+    const auto place = [&](int64_t heads, const RmsNorm& norm, float* y) {
+      const float* weight = Row(norm.weight.value);
+      const float* cos = Row(rotation.cos, row);
+      const float* sin = Row(rotation.sin, row);
+      for (int64_t head = 0; head < heads; ++head, x += dim, y += dim) {
+        if (weight != nullptr) cpu::RmsNormRow(x, weight, norm.epsilon, dim, y);
+        cpu::RotateRow(weight != nullptr ? y : x, cos, sin, 1, dim, y);
+      }
+    };
+    place(layout.heads, layout.q_norm, Row(out.q, row));
+    place(layout.kv_heads, layout.k_norm, Row(out.k, row));
+  });
+  return out;
+}
+
+Tensor CpuKernels::SplitQkvBackward(const Qkv& grad, const Tensor& fused, const HeadLayout& layout,
+                                    const Rotation& rotation) const {
+  const int64_t dim = layout.dim;
+  const Tensor out = at::empty_like(fused);
+  const GradientParts q_norm_grad(layout.q_norm.weight);
+  const GradientParts k_norm_grad(layout.k_norm.weight);
+  ForEachRow(fused, [&](int64_t row) {
+    const float* x = Row(fused, row);
+    float* y = Row(out, row);
+    const auto back = [&](int64_t heads, const RmsNorm& norm, const float* g, float* weight_grad) {
+      const float* weight = Row(norm.weight.value);
+      const float* cos = Row(rotation.cos, row);
+      const float* sin = Row(rotation.sin, row);
+      for (int64_t head = 0; head < heads; ++head, x += dim, y += dim, g += dim) {
+        cpu::RotateRow(g, cos, sin, -1, dim, y);
+        if (weight == nullptr) continue;
+        cpu::RmsNormRowBackward(y, x, weight, norm.epsilon, dim, y, weight_grad);
+      }
+    };
+    back(layout.heads, layout.q_norm, Row(grad.q, row), q_norm_grad.mine());
+    back(layout.kv_heads, layout.k_norm, Row(grad.k, row), k_norm_grad.mine());
+    std::copy_n(Row(grad.v, row), layout.kv_heads * dim, y);
+  });
+  q_norm_grad.AddUp();
+  k_norm_grad.AddUp();
+  return out;
+}
+
+Tensor CpuKernels::SwiGlu(const Tensor& gate_up) const {
+  const int64_t n = gate_up.size(1) / 2;
+  const Tensor out = at::empty({gate_up.size(0), n}, gate_up.options());
+  ForEachRow(gate_up, [&](int64_t row) { cpu::SwiGluRow(Row(gate_up, row), n, Row(out, row)); });
+  return out;
+}
+
+Tensor CpuKernels::SwiGluBackward(const Tensor& grad, const Tensor& gate_up) const {
+  const Tensor out = at::empty_like(gate_up);
+  ForEachRow(gate_up, [&](int64_t row) {
+    cpu::SwiGluRowBackward(Row(grad, row), Row(gate_up, row), grad.size(1), Row(out, row));
+  });
+  return out;
+}
+
+std::unique_ptr<PackedAttention> CpuKernels::PlanPacked(std::span<const PackedSegment> segments,
+                                                        at::Device /*device*/) const {
+  return cpu::PlanPackedTiles(segments);
+}
+
+std::unique_ptr<PagedAttention> CpuKernels::PlanPaged(std::span<const PagedGroup> groups,
+                                                      at::Device /*device*/) const {
+  return cpu::PlanPagedTiles(groups);
+}
+
+void CpuKernels::StoreKv(const Qkv& in, const Tensor& slots, const KvPages& cache) const {
+  const int64_t n = cache.keys.stride(0);
+  const auto slot = slots.accessor<int64_t, 1>();
+  ForEachRow(in.k, [&](int64_t row) {
+    std::copy_n(Row(in.k, row), n, Row(cache.keys, slot[row]));
+    std::copy_n(Row(in.v, row), n, Row(cache.values, slot[row]));
+  });
+}
+
+}  // namespace hone

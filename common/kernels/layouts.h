@@ -1,0 +1,37 @@
+// Which tokens attend to which, as plain data that schedulers and packers can build.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace hone {
+
+// Rows [begin, end) attend causally to themselves. Rows [end, subtree_end) are their descendants,
+// which attend to all of them. Segments are never empty, and are listed in row order.
+struct PackedSegment {
+  int32_t begin = 0;
+  int32_t end = 0;
+  int32_t subtree_end = 0;
+  int32_t depth = 0;
+};
+
+inline constexpr int32_t kPageTokens = 16;
+
+// Consecutive tokens in the KV cache.
+struct PagedTokens {
+  std::vector<int32_t> pages;
+  int32_t length = 0;
+
+  int64_t Slot(int32_t token) const {
+    return int64_t{pages[token / kPageTokens]} * kPageTokens + token % kPageTokens;
+  }
+};
+
+// Each sequence is one row of a decode step. It attends to the prompt and to its own tokens, the
+// last of which is the one being decoded.
+struct PagedGroup {
+  PagedTokens prompt;
+  std::vector<PagedTokens> sequences;
+};
+
+}  // namespace hone

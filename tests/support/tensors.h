@@ -1,0 +1,69 @@
+// What the tests of tensor code share.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "common/model/decoder.h"
+#include "common/model/random_init.h"
+
+namespace hone {
+
+// The CPU, or a GPU when HONE_TEST_DEVICE is "cuda".
+inline Backend TestBackend() {
+  const char* device = std::getenv("HONE_TEST_DEVICE");
+  const bool cuda = device != nullptr && std::string_view(device) == "cuda";
+  return ChooseBackend(cuda ? at::kCUDA : at::kCPU, {}).value();
+}
+
+// The error that rounding explains, as a share of the largest value.
+inline double Tolerance() { return TestBackend().dtype == at::kFloat ? 2e-5 : 3e-2; }
+
+inline testing::AssertionResult Close(const Tensor& actual, const Tensor& expected,
+                                      double tolerance = Tolerance()) {
+  if (actual.sizes() != expected.sizes()) {
+    return testing::AssertionFailure() << actual.sizes() << " is not " << expected.sizes();
+  }
+  const Tensor wanted = expected.cpu().to(at::kDouble);
+  const auto error = (actual.cpu().to(at::kDouble) - wanted).abs().max().item<double>();
+  const auto size = wanted.abs().max().item<double>();
+  if (error <= tolerance * size + 1e-7) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "off by " << error << " in values of up to " << size;
+}
+
+inline ModelConfig TinyConfig() {
+  ModelConfig config = {.layers = 2,
+                        .hidden = 48,
+                        .heads = 4,
+                        .kv_heads = 2,
+                        .head_dim = 16,
+                        .mlp = 88,
+                        .vocab = 50,
+                        .norm_epsilon = 1e-6,
+                        .qkv_bias = true,
+                        .qk_norm = true};
+  for (int i = 0; i < 8; ++i) config.rope.inverse_frequencies.push_back(std::pow(0.3F, i));
+  return config;
+}
+
+// Large enough that the output depends strongly on the context.
+inline TensorSource LargeRandomWeights(uint64_t seed, double factor = 5) {
+  return [factor, source = RandomModel(TestBackend(), seed)](const std::string& name,
+                                                             at::IntArrayRef shape) -> Tensor {
+    return source(name, shape).value() * (shape.size() == 2 ? factor : 1);
+  };
+}
+
+inline std::shared_ptr<const Decoder> TinyDecoder(uint64_t seed, Parameters* trainable = nullptr) {
+  return Decoder::Load(TinyConfig(), {TestBackend(), LargeRandomWeights(seed), trainable}).value();
+}
+
+inline std::shared_ptr<const Adapter> TinyAdapter(uint64_t seed, Parameters* trainable = nullptr) {
+  return Adapter::Load(TinyConfig(), {.rank = 8, .scale = 0.5},
+                       {TestBackend(), LargeRandomWeights(seed), trainable})
+      .value();
+}
+
+}  // namespace hone
