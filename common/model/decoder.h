@@ -1,0 +1,69 @@
+// The one language model, for training and for sampling. ModelConfig says which family it is.
+//
+// The embedding, each layer and the head are called apart, forward and backward, so that the
+// caller decides what to keep between them.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "common/model/decoder_layer.h"
+
+namespace hone {
+
+// The final norm and the product with the vocabulary, on the rows that predict a token.
+class LmHead {
+ public:
+  struct Output {
+    Normed input;
+    Tensor logits;  // [rows, vocab], fp32
+  };
+
+  LmHead() = default;
+  LmHead(const Kernels* kernels, RmsNorm norm, std::shared_ptr<Projection> projection,
+         int64_t vocab);
+
+  // rows: int64 indexes into the stream, or undefined for all of it.
+  Output Forward(const Stream& stream, const Tensor& rows) const;
+  // The gradient of the stream at those rows.
+  Tensor Backward(const Tensor& grad_logits, const Normed& input) const;
+
+ private:
+  const Kernels* kernels_ = nullptr;
+  RmsNorm norm_;
+  std::shared_ptr<Projection> projection_;
+  int64_t vocab_ = 0;
+};
+
+// Frozen, it is immutable and may be shared between threads.
+class Decoder {
+ public:
+  static absl::StatusOr<std::unique_ptr<Decoder>> Load(const ModelConfig& config,
+                                                       const WeightLoader& loader);
+
+  const ModelConfig& config() const { return config_; }
+  const Backend& backend() const { return backend_; }
+  bool trainable() const { return embedding_->grad.defined(); }
+
+  // A pass with no attention planned yet. `adapter` may be null.
+  Pass BeginPass(const std::vector<int64_t>& tokens, const std::vector<int64_t>& positions,
+                 const Adapter* adapter) const;
+
+  Stream Embed(const Pass& pass) const;
+  void EmbedBackward(const Tensor& grad, const Pass& pass) const;
+  const std::vector<DecoderLayer>& layers() const { return layers_; }
+  const LmHead& head() const { return head_; }
+
+  // The embedding and all layers, keeping nothing for a backward pass.
+  Stream Infer(const Pass& pass) const;
+
+ private:
+  ModelConfig config_;
+  Backend backend_;
+  Tensor inverse_frequencies_;
+  std::shared_ptr<Projection> embedding_;
+  std::vector<DecoderLayer> layers_;
+  LmHead head_;
+};
+
+}  // namespace hone

@@ -1,0 +1,100 @@
+#include "common/model/decoder_layer.h"
+
+#include "common/base/status.h"
+
+namespace hone {
+
+absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64_t index,
+                                                const WeightLoader& loader) {
+  const auto norm = [&](const char* name, int64_t size) {
+    return Stack{{{absl::StrCat(LayerPrefix(index), name, ".weight"), size}}};
+  };
+  std::vector<Stack> stacks = {
+      norm("input_layernorm", config.hidden), norm("post_attention_layernorm", config.hidden),
+      config.qk_norm ? norm("self_attn.q_norm", config.head_dim) : Stack{},
+      config.qk_norm ? norm("self_attn.k_norm", config.head_dim) : Stack{}};
+  for (const FusedModules& fused : LayerModules(config, index)) {
+    stacks.push_back(fused.Weights());
+    stacks.push_back(fused.Biases());
+  }
+  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks));
+
+  DecoderLayer layer;
+  layer.backend_ = loader.backend;
+  layer.index_ = index;
+  layer.heads_ = {.heads = config.heads, .kv_heads = config.kv_heads, .dim = config.head_dim};
+  auto weight = weights.begin();
+  for (RmsNorm* target :
+       {&layer.attention_norm_, &layer.mlp_norm_, &layer.heads_.q_norm, &layer.heads_.k_norm}) {
+    *target = {*weight++, config.norm_epsilon};
+  }
+  for (int site = 0; site < kSiteCount; ++site, weight += 2) {
+    layer.linears_[site] = Linear(loader, index, static_cast<Site>(site), weight[0], weight[1]);
+  }
+  return layer;
+}
+
+int64_t DecoderLayer::SavedValuesPerToken(const ModelConfig& config) {
+  return 4 * config.hidden + 3 * (config.heads + config.kv_heads) * config.head_dim +
+         3 * config.mlp;
+}
+
+Stream DecoderLayer::Forward(const Stream& in, const Pass& pass, Saved& saved) const {
+  const Kernels& kernels = *backend_.kernels;
+  const auto project = [&](Site site, const Tensor& x) {
+    return linears_[site].Forward(x, pass.adapters, saved.linears[site]);
+  };
+
+  const Normed first = kernels.AddRmsNorm(in.residual, in.delta, attention_norm_);
+  saved.before_attention = first.sum;
+  saved.fused_qkv = project(kQkv, first.normed);
+  saved.qkv = kernels.SplitQkv(saved.fused_qkv, heads_, pass.rotation);
+  const Tensor mixed = project(kAttentionOutput, Attend(pass, saved).flatten(1));
+
+  const Normed second = kernels.AddRmsNorm(first.sum, mixed, mlp_norm_);
+  saved.before_mlp = second.sum;
+  saved.gate_up = project(kGateUp, second.normed);
+  return {second.sum, project(kDown, kernels.SwiGlu(saved.gate_up))};
+}
+
+Tensor DecoderLayer::Attend(const Pass& pass, Saved& saved) const {
+  if (!pass.states.empty()) {
+    backend_.kernels->StoreKv(saved.qkv, pass.slots, pass.states[index_].kv);
+  }
+  if (pass.paged) return pass.paged->Forward(saved.qkv.q, pass.states[index_].kv);
+  saved.attended = pass.packed->Forward(saved.qkv);
+  return saved.attended.out;
+}
+
+Tensor DecoderLayer::Backward(const Tensor& grad, const Pass& pass, const Saved& saved,
+                              bool need_input) const {
+  const Kernels& kernels = *backend_.kernels;
+  const auto back = [&](Site site, const Tensor& g, bool needed = true) {
+    return linears_[site].Backward(g, pass.adapters, saved.linears[site], needed);
+  };
+
+  const Tensor grad_gate_up = kernels.SwiGluBackward(back(kDown, grad), saved.gate_up);
+  const Tensor grad_middle =
+      kernels.AddRmsNormBackward(back(kGateUp, grad_gate_up), grad, saved.before_mlp, mlp_norm_);
+
+  const Tensor grad_mixed = back(kAttentionOutput, grad_middle).view_as(saved.attended.out);
+  const Qkv grad_qkv = pass.packed->Backward(grad_mixed, saved.qkv, saved.attended);
+  const Tensor grad_normed = back(
+      kQkv, kernels.SplitQkvBackward(grad_qkv, saved.fused_qkv, heads_, pass.rotation), need_input);
+  if (!need_input) return {};
+  return kernels.AddRmsNormBackward(grad_normed, grad_middle, saved.before_attention,
+                                    attention_norm_);
+}
+
+LayerState DecoderLayer::AllocateState(int64_t pages) const {
+  const auto pool = [&] {
+    return at::empty({pages * kPageTokens, heads_.kv_heads, heads_.dim}, backend_.options());
+  };
+  return {{pool(), pool()}};
+}
+
+int64_t DecoderLayer::StateBytesPerPage() const {
+  return int64_t{2} * kPageTokens * heads_.kv_heads * heads_.dim * backend_.value_bytes();
+}
+
+}  // namespace hone

@@ -1,0 +1,37 @@
+// A linear layer: a base product, plus whichever adapter each range of rows has.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "common/model/adapter.h"
+
+namespace hone {
+
+class Linear {
+ public:
+  // What Backward needs from Forward.
+  struct Saved {
+    Tensor input;
+    std::vector<Tensor> low_rank;  // scale * A * x, for each range of rows
+  };
+
+  Linear() = default;
+  Linear(const WeightLoader& loader, int64_t layer, Site site, Weight weight, Weight bias);
+
+  // x: [tokens, inputs].
+  Tensor Forward(const Tensor& x, std::span<const AdapterRows> adapters, Saved& saved) const;
+  // Adds to the gradients of whatever is trained, and returns that of x if `need_input` is set.
+  Tensor Backward(const Tensor& grad, std::span<const AdapterRows> adapters, const Saved& saved,
+                  bool need_input = true) const;
+
+ private:
+  const Kernels* kernels_ = nullptr;
+  int64_t layer_ = 0;
+  Site site_ = kQkv;
+  int64_t outputs_ = 0;
+  Projection base_;
+  Weight bias_;
+};
+
+}  // namespace hone

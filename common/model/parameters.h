@@ -1,0 +1,68 @@
+// Loading weights, and the flat buffers that hold the ones being trained.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/kernels/backend.h"
+
+namespace hone {
+
+// Keyed as Hugging Face's files are.
+using NamedTensors = std::map<std::string, Tensor>;
+
+// Gives the named tensor in that shape, in any type and on any device.
+using TensorSource =
+    std::function<absl::StatusOr<Tensor>(const std::string& name, at::IntArrayRef shape)>;
+
+struct NamedRows {
+  std::string name;
+  int64_t rows = 0;
+};
+
+// Tensors that are stored one after another, so that one product serves them all. With no parts it
+// stands for a weight that the model lacks.
+struct Stack {
+  std::vector<NamedRows> parts;
+  int64_t columns = 0;  // 0 for vectors
+
+  std::vector<int64_t> Shape(int64_t rows) const;
+  std::vector<int64_t> Shape() const;
+};
+
+// One layer's trainable weights.
+struct FlatParameters {
+  Tensor master;  // fp32, which the optimizer updates
+  Tensor grad;    // fp32
+  Tensor value;   // what the model computes with; `master` itself in fp32
+};
+
+struct Parameters {
+  std::vector<FlatParameters> layers;
+  // Views of those buffers.
+  NamedTensors masters;
+  NamedTensors grads;
+  NamedTensors values;
+};
+
+// The matrix of a product, and its gradient if it is trained.
+struct Projection {
+  std::unique_ptr<Matrix> matrix;
+  Tensor grad;
+};
+
+struct WeightLoader {
+  Backend backend;
+  TensorSource source;
+  Parameters* trainable = nullptr;  // null loads frozen weights
+
+  // A weight for each stack. Trainable ones share a new entry of `trainable->layers`.
+  absl::StatusOr<std::vector<Weight>> LoadLayer(std::span<const Stack> stacks) const;
+  Projection Project(Weight weight) const;
+};
+
+}  // namespace hone

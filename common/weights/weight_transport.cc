@@ -1,0 +1,79 @@
+#include "common/weights/weight_transport.h"
+
+#include "common/base/files.h"
+#include "common/base/status.h"
+#include "common/weights/safetensors.h"
+
+namespace hone {
+namespace {
+
+// The tensors are views of a few flat buffers, which are quicker to copy whole.
+NamedTensors Snapshot(const NamedTensors& tensors) {
+  std::map<const void*, Tensor> copies;
+  NamedTensors snapshot;
+  for (const auto& [name, view] : tensors) {
+    Tensor& copy = copies[view.storage().data()];
+    if (!copy.defined()) {
+      const auto size = static_cast<int64_t>(view.storage().nbytes() / view.element_size());
+      copy = view.as_strided({size}, {1}, 0).clone();
+    }
+    snapshot[name] = copy.as_strided(view.sizes(), view.strides(), view.storage_offset());
+  }
+  return snapshot;
+}
+
+}  // namespace
+
+void InProcessWeights::Put(int64_t step, NamedTensors tensors) {
+  const std::lock_guard lock(mutex_);
+  versions_[step] = std::move(tensors);
+}
+
+absl::StatusOr<NamedTensors> InProcessWeights::Take(int64_t step) {
+  const std::lock_guard lock(mutex_);
+  versions_.erase(versions_.begin(), versions_.lower_bound(step));
+  auto version = versions_.extract(step);
+  if (version.empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("this process's trainer holds no weights of step ", step));
+  }
+  return std::move(version.mapped());
+}
+
+absl::StatusOr<v1::PublishedWeights> PublishWeights(const NamedTensors& tensors,
+                                                    const v1::WeightVersion& version,
+                                                    InProcessWeights* in_process,
+                                                    const std::filesystem::path& folder) {
+  v1::PublishedWeights published;
+  *published.mutable_version() = version;
+  if (in_process != nullptr) {
+    in_process->Put(version.step(), Snapshot(tensors));
+    published.set_in_process(true);
+    return published;
+  }
+  const std::filesystem::path file = folder / absl::StrCat("step_", version.step(), ".safetensors");
+  HONE_RETURN_IF_ERROR(MakeFolders(folder));
+  HONE_RETURN_IF_ERROR(WriteSafetensors(tensors, file));
+  published.set_snapshot_path(file.string());
+  return published;
+}
+
+absl::StatusOr<TensorSource> OpenPublishedWeights(const v1::PublishedWeights& weights,
+                                                  InProcessWeights* in_process) {
+  if (weights.has_snapshot_path()) {
+    absl::StatusOr<TensorIndex> index = ReadSafetensorsHeader(weights.snapshot_path());
+    // A snapshot is hone's own file, so a broken one is not the user's mistake.
+    if (!index.ok()) return absl::DataLossError(index.status().message());
+    return SafetensorsSource(*std::move(index), weights.snapshot_path());
+  }
+  if (in_process == nullptr) {
+    return absl::FailedPreconditionError(
+        "the trainer keeps its weights in another process. Set weight_broadcast.type=filesystem.");
+  }
+  HONE_ASSIGN_OR_RETURN(NamedTensors tensors, in_process->Take(weights.version().step()));
+  return [tensors = std::move(tensors)](const std::string& name, at::IntArrayRef /*shape*/) {
+    return absl::StatusOr<Tensor>(tensors.at(name));
+  };
+}
+
+}  // namespace hone

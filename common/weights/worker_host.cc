@@ -1,0 +1,75 @@
+#include "common/weights/worker_host.h"
+
+#include "common/base/status.h"
+#include "common/hub/model_folder.h"
+#include "common/model/random_init.h"
+#include "common/weights/safetensors.h"
+
+namespace hone {
+namespace {
+
+absl::StatusOr<Backend> BackendFor(const v1::RunSpec& spec) {
+  std::optional<at::DeviceType> device;
+  if (spec.device() == v1::DEVICE_CPU) device = at::kCPU;
+  if (spec.device() == v1::DEVICE_CUDA) device = at::kCUDA;
+  std::optional<at::ScalarType> dtype;
+  if (spec.model().dtype() == v1::DTYPE_FLOAT32) dtype = at::kFloat;
+  if (spec.model().dtype() == v1::DTYPE_BFLOAT16) dtype = at::kBFloat16;
+  return ChooseBackend(device, dtype);
+}
+
+const char* PrecisionName(v1::MatmulPrecision precision) {
+  if (precision == v1::MATMUL_PRECISION_HIGHEST) return "highest";
+  return precision == v1::MATMUL_PRECISION_MEDIUM ? "medium" : "high";
+}
+
+}  // namespace
+
+v1::RunLoaded BaseModel::Describe() const {
+  v1::RunLoaded loaded;
+  loaded.set_device(backend.Describe());
+  if (const auto flops = backend.PeakFlops()) loaded.set_peak_flops(*flops);
+  return loaded;
+}
+
+absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
+  const v1::ModelSpec& model = spec.model();
+  const bool random = model.debug().random_init();
+  BaseModel base;
+  HONE_ASSIGN_OR_RETURN(base.backend, BackendFor(spec));
+  if (base.backend.device.is_cuda()) {
+    at::globalContext().setFloat32MatmulPrecision(PrecisionName(spec.matmul_precision()));
+  }
+  HONE_ASSIGN_OR_RETURN(const ModelFolder folder,
+                        FetchModel(model.name(), model.revision(),
+                                   random ? ModelFiles::kMetadata : ModelFiles::kAll));
+  base.folder = folder.path;
+  HONE_ASSIGN_OR_RETURN(base.config, ReadModelConfig(base.folder));
+  if (random) {
+    base.source = RandomModel(base.backend, spec.seed());
+  } else {
+    HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadCheckpointIndex(base.folder));
+    base.source = SafetensorsSource(std::move(index), base.folder);
+  }
+  if (model.has_lora()) {
+    base.lora = {.rank = model.lora().rank(),
+                 .scale = static_cast<float>(model.lora().alpha() / model.lora().rank())};
+  }
+  return base;
+}
+
+absl::StatusOr<std::shared_ptr<const Decoder>> WorkerHost::Frozen(const BaseModel& base) {
+  const std::lock_guard lock(frozen_mutex_);
+  std::shared_ptr<const Decoder> decoder = frozen_.lock();
+  if (decoder && frozen_folder_ == base.folder) return decoder;
+  HONE_ASSIGN_OR_RETURN(decoder, Decoder::Load(base.config, {base.backend, base.source}));
+  frozen_ = decoder;
+  frozen_folder_ = base.folder;
+  return decoder;
+}
+
+std::unique_lock<std::mutex> WorkerHost::TakeTurn(const Backend& backend) {
+  return backend.device.is_cpu() ? std::unique_lock(turn_) : std::unique_lock<std::mutex>();
+}
+
+}  // namespace hone

@@ -1,0 +1,55 @@
+// What the services in one process share: the frozen weights, the device, and new weights.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "common/model/decoder.h"
+#include "common/weights/weight_transport.h"
+#include "hone/v1/workers.pb.h"
+
+namespace hone {
+
+// The model that a run starts from, ready to be loaded.
+struct BaseModel {
+  std::filesystem::path folder;
+  ModelConfig config;
+  Backend backend;
+  TensorSource source;
+  std::optional<AdapterConfig> lora;  // what the run trains; absent for all weights
+
+  v1::RunLoaded Describe() const;
+};
+
+// Also applies the spec's `matmul_precision` to the process.
+absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec);
+
+// Thread-safe.
+class WorkerHost {
+ public:
+  // `colocated`: the process hosts both a trainer and a rollout service.
+  explicit WorkerHost(bool colocated) : colocated_(colocated) {}
+
+  // Loads the model unless another service here still holds it.
+  absl::StatusOr<std::shared_ptr<const Decoder>> Frozen(const BaseModel& base);
+
+  // Null unless colocated.
+  InProcessWeights* in_process() { return colocated_ ? &in_process_ : nullptr; }
+
+  // Hold it while computing. Two teams of threads on the same cores would spin waiting for each
+  // other, so on a CPU the services take turns. A GPU queues their kernels by itself.
+  std::unique_lock<std::mutex> TakeTurn(const Backend& backend);
+
+ private:
+  const bool colocated_;
+  InProcessWeights in_process_;
+  std::mutex turn_;
+
+  std::mutex frozen_mutex_;
+  std::filesystem::path frozen_folder_;
+  std::weak_ptr<const Decoder> frozen_;
+};
+
+}  // namespace hone
