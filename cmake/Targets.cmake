@@ -43,8 +43,10 @@ function(hone_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${arg_GLOBS})
   add_executable(${name}_test ${sources})
   _hone_configure(${name}_test ${arg_TENSORS} ${arg_DEPS} GTest::gmock GTest::gtest_main)
-  # Test bodies gain nothing from optimisation, and take twice as long to compile with it.
-  target_compile_options(${name}_test PRIVATE -Og)
+  # Tests compile twice as fast unoptimised, but the precompiled header needs its own flags.
+  if(NOT arg_TENSORS)
+    target_compile_options(${name}_test PRIVATE -Og)
+  endif()
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()

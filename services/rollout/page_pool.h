@@ -1,0 +1,41 @@
+// Which pages of the KV cache are free.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/kernels/layouts.h"
+
+namespace hone {
+
+constexpr int32_t PagesFor(int32_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
+
+// Hands out the page freed last, so that a CPU touches no more memory than was ever in use.
+class PagePool {
+ public:
+  explicit PagePool(int32_t pages) : size_(pages) {
+    for (int32_t page = pages - 1; page >= 0; --page) free_.push_back(page);
+  }
+
+  int32_t size() const { return size_; }
+  int32_t free() const { return static_cast<int32_t>(free_.size()); }
+
+  // The caller has checked that there are enough.
+  void Grow(PagedTokens& tokens, int32_t length) {
+    for (; std::ssize(tokens.pages) < PagesFor(length); free_.pop_back()) {
+      tokens.pages.push_back(free_.back());
+    }
+    tokens.length = length;
+  }
+
+  void Release(PagedTokens& tokens) {
+    free_.insert(free_.end(), tokens.pages.rbegin(), tokens.pages.rend());
+    tokens = {};
+  }
+
+ private:
+  int32_t size_;
+  std::vector<int32_t> free_;
+};
+
+}  // namespace hone

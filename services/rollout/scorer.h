@@ -1,0 +1,22 @@
+// The log-probs of given tokens, for `hone score`.
+#pragma once
+
+#include <filesystem>
+#include <iosfwd>
+#include <optional>
+#include <vector>
+
+#include "common/model/decoder.h"
+
+namespace hone {
+
+// One log-prob for each token after the first. `adapter` may be null.
+std::vector<float> ScoreSequence(const Decoder& decoder, const Adapter* adapter,
+                                 const std::vector<int64_t>& ids, float temperature = 1);
+
+// Reads a sequence of ids from each line, and writes {"logprobs": [...]} for it.
+absl::Status ScoreLines(const std::filesystem::path& model,
+                        const std::optional<std::filesystem::path>& adapter, std::istream& in,
+                        std::ostream& out);
+
+}  // namespace hone

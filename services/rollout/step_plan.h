@@ -1,0 +1,27 @@
+// One pass through the model, as the scheduler hands it to the model runner.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/kernels/layouts.h"
+
+namespace hone {
+
+struct StepPlan {
+  // One entry for each row.
+  std::vector<int64_t> tokens;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> slots;
+
+  // A prefill has segments, and a decode step has groups.
+  std::vector<PackedSegment> segments;
+  std::vector<PagedGroup> groups;
+
+  // One entry for each token to sample. A decode step draws from every row, in order.
+  std::vector<int64_t> drawing_rows;
+  std::vector<float> temperatures;
+  std::vector<float> uniforms;
+};
+
+}  // namespace hone

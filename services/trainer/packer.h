@@ -1,0 +1,32 @@
+// Cuts a batch into micro-batches with no padding, holding each prompt once for its group.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/kernels/layouts.h"
+#include "hone/v1/batch.pb.h"
+
+namespace hone {
+
+struct MicroBatch {
+  // One entry for each row that goes through the layers.
+  std::vector<int64_t> tokens;
+  std::vector<int64_t> positions;
+  std::vector<PackedSegment> segments;
+
+  // One entry for each trained token.
+  std::vector<int64_t> predicting_rows;
+  std::vector<int64_t> targets;
+  std::vector<float> sampler_logprobs;
+  std::vector<float> advantages;
+  std::vector<float> weights;
+};
+
+// Every token with a weight is trained in exactly one micro-batch. A tree of more than `max_tokens`
+// is split between its leaves and repeats their ancestors; one path is never split.
+absl::StatusOr<std::vector<MicroBatch>> PackBatch(const v1::TokenForest& forest, int64_t max_tokens,
+                                                  int64_t vocab);
+
+}  // namespace hone

@@ -1,0 +1,65 @@
+// Runs the trainer's arithmetic on one batch, and saves what tests/parity compares with PyTorch.
+//
+//   gradient_probe SPEC.json BATCH.json STEPS OUT [ADAPTER]
+//
+// OUT gets grads.safetensors, of the first step, and weights.safetensors, after the last. Each
+// step's metrics go to stdout.
+#include <google/protobuf/json/json.h>
+
+#include <iostream>
+
+#include "common/base/files.h"
+#include "common/base/status.h"
+#include "common/weights/hugging_face.h"
+#include "common/weights/safetensors.h"
+#include "common/weights/worker_host.h"
+#include "services/trainer/gradients.h"
+#include "services/trainer/optim/adamw.h"
+
+namespace hone {
+namespace {
+
+namespace json = google::protobuf::json;
+
+absl::Status Probe(const std::vector<std::string>& args) {
+  v1::RunSpec spec;
+  v1::TokenForest forest;
+  HONE_RETURN_IF_ERROR(json::JsonStringToMessage(ReadFile(args.at(0)).value(), &spec));
+  HONE_RETURN_IF_ERROR(json::JsonStringToMessage(ReadFile(args.at(1)).value(), &forest));
+  const std::filesystem::path out = args.at(3);
+
+  HONE_ASSIGN_OR_RETURN(const BaseModel base, OpenBaseModel(spec));
+  Parameters parameters;
+  std::unique_ptr<Adapter> adapter;
+  if (args.size() > 4) {
+    HONE_ASSIGN_OR_RETURN(adapter,
+                          LoadPeftAdapter(args[4], base.config, base.backend, &parameters));
+  }
+  HONE_ASSIGN_OR_RETURN(
+      const auto decoder,
+      Decoder::Load(base.config, {base.backend, base.source, adapter ? nullptr : &parameters}));
+  HONE_ASSIGN_OR_RETURN(const auto batch,
+                        PackBatch(forest, spec.max_micro_batch_tokens(), base.config.vocab));
+
+  AdamW optimizer(spec.optim(), parameters.layers);
+  for (int step = 0; step < std::stoi(args.at(2)); ++step) {
+    v1::TrainMetrics metrics =
+        AccumulateGradients({*decoder, adapter.get(), spec, forest.temperature()}, batch);
+    if (step == 0)
+      HONE_RETURN_IF_ERROR(WriteSafetensors(parameters.grads, out / "grads.safetensors"));
+    metrics.set_grad_norm(optimizer.Step());
+    std::string line;
+    HONE_RETURN_IF_ERROR(json::MessageToJsonString(metrics, &line));
+    std::cout << line << "\n";
+  }
+  return WriteSafetensors(parameters.masters, out / "weights.safetensors");
+}
+
+}  // namespace
+}  // namespace hone
+
+int main(int argc, char** argv) {
+  const absl::Status status = hone::Probe({argv + 1, argv + argc});
+  if (!status.ok()) std::cerr << status << "\n";
+  return hone::ExitCode(status);
+}

@@ -1,0 +1,116 @@
+#include "services/rollout/engine.h"
+
+#include <gmock/gmock.h>
+
+#include <map>
+
+#include "services/rollout/scorer.h"
+#include "tests/support/tensors.h"
+
+namespace hone {
+namespace {
+
+constexpr float kTemperature = 0.6;
+constexpr SchedulerLimits kRoomy = {.pages = 200, .running_sequences = 64, .prefill_tokens = 512};
+constexpr SchedulerLimits kTight = {.pages = 9, .running_sequences = 64, .prefill_tokens = 512};
+
+using Results = std::map<int64_t, v1::GroupFinished>;
+
+v1::StartGroup Request(int64_t id) {
+  v1::StartGroup request;
+  request.set_group_id(id);
+  for (int i = 0; i < 5 + 14 * id; ++i)
+    request.add_prompt_ids(static_cast<int32_t>((7 * i + id) % 50));
+  for (int i = 0; i < 4; ++i) request.add_seeds(10 * id + i);
+  request.set_max_tokens(40);
+  request.set_temperature(kTemperature);
+  return request;
+}
+
+Results Finish(Engine& engine) {
+  Results results;
+  while (!engine.scheduler().idle()) {
+    const Engine::StepResult step = engine.Step().value();
+    for (const v1::GroupFinished& group : step.finished) results[group.group_id()] = group;
+  }
+  return results;
+}
+
+Results SampleThreeGroups(Engine& engine) {
+  for (int64_t id = 0; id < 3; ++id) EXPECT_TRUE(engine.Start(Request(id)).ok());
+  return Finish(engine);
+}
+
+testing::AssertionResult HasTheLogProbsOf(const ServedWeights& weights,
+                                          const v1::GroupFinished& group) {
+  const v1::StartGroup request = Request(group.group_id());
+  for (const v1::Trajectory& trajectory : group.trajectories()) {
+    std::vector<int64_t> ids(request.prompt_ids().begin(), request.prompt_ids().end());
+    ids.insert(ids.end(), trajectory.token_ids().begin(), trajectory.token_ids().end());
+    const Tensor scored =
+        at::tensor(ScoreSequence(*weights.decoder, weights.adapter.get(), ids, kTemperature));
+    const Tensor sampled =
+        at::tensor(std::vector(trajectory.logprobs().begin(), trajectory.logprobs().end()));
+    auto close = Close(sampled, scored.slice(0, request.prompt_ids_size() - 1));
+    if (!close) return close;
+  }
+  return testing::AssertionSuccess();
+}
+
+TEST(EngineTest, LogProbsAreThoseOfAPlainForwardPassWithOrWithoutPreemption) {
+  for (const SchedulerLimits& limits : {kRoomy, kTight}) {
+    Engine engine({TinyDecoder(1), TinyAdapter(2)}, limits);
+    const Results results = SampleThreeGroups(engine);
+    ASSERT_EQ(results.size(), 3);
+    for (const auto& [id, group] : results) EXPECT_TRUE(HasTheLogProbsOf(engine.weights(), group));
+    EXPECT_EQ(engine.scheduler().preemptions() > 0, limits.pages == kTight.pages);
+  }
+}
+
+TEST(EngineTest, ASeedGivesTheSameSampleInAnyBatch) {
+  if (!TestBackend().device.is_cpu())
+    GTEST_SKIP() << "in bf16 the batch's shape changes the rounding";
+  Engine roomy({TinyDecoder(1)}, kRoomy);
+  Engine tight({TinyDecoder(1)}, kTight);
+  const Results expected = SampleThreeGroups(roomy);
+  for (const auto& [id, group] : SampleThreeGroups(tight)) {
+    for (int i = 0; i < 4; ++i) {
+      const auto& ids = group.trajectories(i).token_ids();
+      EXPECT_THAT(ids, testing::ElementsAreArray(expected.at(id).trajectories(i).token_ids()));
+      EXPECT_FALSE(std::ranges::equal(ids, group.trajectories((i + 1) % 4).token_ids()));
+    }
+  }
+}
+
+TEST(EngineTest, AnUpdateDropsNoSequenceAndLeavesNoOldKvToNewGroups) {
+  const auto decoder = TinyDecoder(1);
+  Engine engine({decoder, TinyAdapter(2)}, kRoomy);
+  ASSERT_TRUE(engine.Start(Request(2)).ok());
+  for (int step = 0; step < 10; ++step) ASSERT_TRUE(engine.Step().ok());
+  ServedWeights next = {decoder, TinyAdapter(3)};
+  next.version.set_step(1);
+  engine.Serve(next);
+
+  const v1::GroupFinished across = Finish(engine).at(2);
+  for (const v1::Trajectory& trajectory : across.trajectories()) {
+    ASSERT_EQ(trajectory.versions_size(), 2);
+    EXPECT_EQ(trajectory.versions(0).tokens(), 10);
+    EXPECT_EQ(trajectory.versions(1).tokens(), 30);
+  }
+  EXPECT_FALSE(HasTheLogProbsOf(next, across));
+  ASSERT_TRUE(engine.Start(Request(2)).ok());
+  EXPECT_TRUE(HasTheLogProbsOf(next, Finish(engine).at(2)));
+}
+
+TEST(EngineTest, NamesBrokenWeightsAndForeignTokens) {
+  const WeightLoader loader = {TestBackend(), LargeRandomWeights(1, NAN)};
+  Engine engine({Decoder::Load(TinyConfig(), loader).value()}, kRoomy);
+  v1::StartGroup foreign = Request(0);
+  foreign.add_prompt_ids(50);
+  EXPECT_THAT(engine.Start(foreign).message(), testing::HasSubstr("tokenizer"));
+  ASSERT_TRUE(engine.Start(Request(0)).ok());
+  EXPECT_THAT(engine.Step().status().message(), testing::HasSubstr("not finite"));
+}
+
+}  // namespace
+}  // namespace hone
