@@ -33,3 +33,4 @@ dependencies:
   - openssl
   - cpp-httplib=0.43
   - libhwy=1.4
+  - python=3.12

@@ -1,0 +1,73 @@
+# Every target does its own set-up. The one prerequisite is micromamba, mamba or conda.
+
+CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1 || echo 0)
+JOBS ?= $(shell nproc)
+SEED ?= 42
+
+ifeq ($(CUDA),1)
+  PRESET := cuda
+  ENV_FILE := environment-cuda.yml
+else
+  PRESET := cpu
+  ENV_FILE := environment.yml
+endif
+
+# The environment that builds hone, and the one with the oracles and linters. For a CPU they are one.
+IN_ENV := scripts/in-env
+IN_TOOLS := HONE_ENV=build/tools scripts/in-env
+BUILD := $(IN_ENV) cmake --build --preset $(PRESET) --parallel $(JOBS)
+SOURCES = $(shell find bench cli common services tests -name '*.cc' -o -name '*.h')
+CRATE := --manifest-path common/text/rust/Cargo.toml
+
+.PHONY: build demo test lint format bench clean configure tools
+.NOTPARALLEL:
+
+build: configure
+	$(BUILD) --target hone hone-orchestrator hone-worker hone-trainer hone-rollout
+
+demo: configure
+	$(BUILD) --target hone hone-orchestrator hone-worker
+	$(IN_ENV) python configs/demo/make_data.py build/demo
+	build/bin/hone run configs/demo/demo.yaml seed=$(SEED) --restart
+
+test: configure tools
+	$(BUILD)
+	$(IN_ENV) ctest --preset $(PRESET)
+	$(IN_TOOLS) pytest
+
+lint: configure tools
+	$(IN_TOOLS) ruff check .
+	$(IN_TOOLS) ruff format --check .
+	$(IN_TOOLS) mypy bench configs scripts
+	$(IN_TOOLS) buf lint
+	$(IN_TOOLS) buf format --diff --exit-code
+	@$(IN_TOOLS) clang-format --dry-run --Werror $(SOURCES)
+	$(IN_TOOLS) cargo fmt $(CRATE) --check
+	$(IN_TOOLS) cargo clippy $(CRATE) --release --locked -- -D warnings
+	$(BUILD)
+	$(IN_TOOLS) python scripts/tidy.py build/$(PRESET)
+
+format: tools
+	$(IN_TOOLS) ruff format .
+	$(IN_TOOLS) buf format --write
+	@$(IN_TOOLS) clang-format -i $(SOURCES)
+	$(IN_TOOLS) cargo fmt $(CRATE)
+
+bench: build tools
+	$(BUILD) --target gemm_benchmark
+	$(IN_TOOLS) python -m venv --system-site-packages build/peers
+	build/peers/bin/pip install --quiet --requirement bench/requirements.txt
+	build/peers/bin/python bench/compare.py smollm2-135m laptop
+
+clean:
+	rm -rf build
+
+# A build folder is tied to its environment's compilers, so a new environment starts it afresh.
+configure:
+	@scripts/create-env $(ENV_FILE) build/env
+	@grep -qs "CMAKE_PREFIX_PATH.*=$$(readlink -f build/env)$$" build/$(PRESET)/CMakeCache.txt \
+	  && test -e build/$(PRESET)/build.ninja || $(IN_ENV) cmake --preset $(PRESET) --fresh
+	@ln -sfn $(PRESET)/bin build/bin
+
+tools:
+	@scripts/create-env environment.yml build/tools
