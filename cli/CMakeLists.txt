@@ -1,0 +1,4 @@
+hone_program(hone DEPS hone_cli_run hone_inspect CLI11::CLI11)
+target_compile_definitions(hone PRIVATE HONE_VERSION="${PROJECT_VERSION}")
+# CLI11 is slow to optimise, and runs once.
+target_compile_options(hone PRIVATE -O0)

@@ -1,0 +1,98 @@
+// hone: the command line.
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+#include "cli/inspect/commands.h"
+#include "cli/run/commands.h"
+#include "common/base/printable.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+// Only one command is parsed, so they can share these.
+struct Arguments {
+  std::string spec;
+  std::vector<std::string> overrides;
+  std::string model;
+  std::string file;
+  std::string adapter;
+  std::string shape;
+  std::string workload;
+  bool json = false;
+  bool restart = false;
+};
+
+void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
+  const auto add_spec = [&](CLI::App* command) {
+    command->add_option("SPEC", args.spec, "The run's YAML file")->required();
+  };
+  const auto add_overrides = [&](CLI::App* command) {
+    command->add_option("OVERRIDES", args.overrides, "key=value, as in optim.lr=1e-4");
+  };
+
+  CLI::App* run = app.add_subcommand("run", "Start local services and train");
+  add_spec(run);
+  add_overrides(run);
+  run->add_flag("--restart", args.restart, "Move an existing run folder aside");
+  run->callback([&] { status = RunCommand(args.spec, args.overrides, args.restart); });
+
+  CLI::App* config = app.add_subcommand("config", "Check a spec, and print it with all defaults");
+  add_spec(config);
+  add_overrides(config);
+  config->add_flag("--json", args.json, "Print JSON");
+  config->callback([&] { status = ConfigCommand(args.spec, args.overrides, args.json); });
+
+  CLI::App* data = app.add_subcommand("data", "Show rows as the model will see them");
+  add_spec(data);
+  add_overrides(data);
+  data->add_flag("--json", args.json, "Print every row's token ids, as JSON Lines");
+  data->callback([&] { status = DataCommand(args.spec, args.overrides, args.json); });
+
+  CLI::App* score = app.add_subcommand("score", "Print a model's log-probs of given tokens");
+  score->add_option("MODEL", args.model, "A hub id or folder")->required();
+  score->add_option("FILE", args.file, "JSON Lines, each with token_ids or text")->required();
+  score->add_option("--adapter", args.adapter, "A PEFT adapter's folder");
+  score->callback([&] { status = ScoreCommand(args.model, args.file, args.adapter); });
+
+  CLI::App* reward = app.add_subcommand("reward", "Score completions with a spec's rewards");
+  add_spec(reward);
+  reward->add_option("FILE", args.file, "Data rows with a completion, or rollouts")->required();
+  reward->callback([&] { status = RewardCommand(args.spec, args.file); });
+
+  CLI::App* bench = app.add_subcommand("bench", "Time a training step on random weights");
+  bench->add_option("SHAPE", args.shape, "smollm2-135m, qwen3-0.6b or qwen3-4b")->required();
+  bench->add_option("WORKLOAD", args.workload, "laptop, math or long-prompt")->required();
+  add_overrides(bench);
+  bench->add_flag("--json", args.json, "Print JSON");
+  bench->callback(
+      [&] { status = BenchCommand(args.shape, args.workload, args.overrides, args.json); });
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Post-trains language models with reinforcement learning.", "hone");
+  app.set_version_flag("--version", "hone " HONE_VERSION);
+  app.require_subcommand(0, 1);
+  Arguments args;
+  absl::Status status;
+  AddCommands(app, args, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return 2;
+  }
+  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to stdout"));
+  if (!status.ok()) std::cerr << "hone: " << Printable(status.message()) << "\n";
+  return ExitCode(status);
+}
+
+}  // namespace
+}  // namespace hone
+
+int main(int argc, char** argv) { return hone::Main(argc, argv); }

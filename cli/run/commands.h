@@ -1,0 +1,20 @@
+// The commands that start services and train.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace hone {
+
+// hone run SPEC [key=value ...] [--restart]
+absl::Status RunCommand(const std::filesystem::path& spec_file,
+                        std::span<const std::string> overrides, bool restart);
+
+// hone bench SHAPE WORKLOAD [key=value ...] [--json]
+absl::Status BenchCommand(const std::string& shape_name, const std::string& workload_name,
+                          std::span<const std::string> overrides, bool json);
+
+}  // namespace hone

@@ -1,0 +1,135 @@
+#include "cli/run/local_services.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <fstream>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "common/artifacts/run_folder.h"
+#include "common/base/files.h"
+#include "common/base/printable.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+constexpr int kAddressWaitSeconds = 60;
+constexpr size_t kLogTailLines = 20;
+constexpr size_t kLogTailLineBytes = 500;
+constexpr const char* kThreadsVariable = "OMP_NUM_THREADS";
+
+// One short write, which a pipe delivers whole. Empty if the writer exits or stays silent.
+std::string ReadAnnouncement(int descriptor) {
+  pollfd readable = {.fd = descriptor, .events = POLLIN};
+  if (TEMP_FAILURE_RETRY(poll(&readable, 1, kAddressWaitSeconds * 1000)) <= 0) return "";
+  std::array<char, 256> buffer;
+  const ssize_t size = std::max<ssize_t>(0, read(descriptor, buffer.data(), buffer.size()));
+  return std::string(absl::StripAsciiWhitespace(std::string_view(buffer.data(), size)));
+}
+
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return std::thread::hardware_concurrency();
+}
+
+}  // namespace
+
+absl::StatusOr<Address> LocalServices::Start() {
+  HONE_RETURN_IF_ERROR(MakeFolders(RunFolder(spec_.output_dir()).logs()));
+  HONE_ASSIGN_OR_RETURN(const Address address, StartOrchestrator());
+  HONE_RETURN_IF_ERROR(StartWorkers(address));
+  return address;
+}
+
+absl::StatusOr<Address> LocalServices::StartOrchestrator() {
+  std::array<int, 2> pipe_ends;
+  if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "pipe");
+  const absl::Cleanup closer = [&] { close(pipe_ends[0]); };
+  // Nothing here restarts a rollout server, so there is none to wait for.
+  const absl::Status started = StartService(
+      std::string(kOrchestratorName),
+      {.program = "hone-orchestrator",
+       .arguments = {"--spec", RunFolder(spec_.output_dir()).spec(), "--rejoin-seconds", "0"},
+       .stdout_descriptor = pipe_ends[1]});
+  close(pipe_ends[1]);
+  HONE_RETURN_IF_ERROR(started);
+  const absl::StatusOr<Address> address =
+      ParseAddress(ReadAnnouncement(pipe_ends[0]), /*allow_remote=*/false);
+  if (address.ok()) return address;
+  const LocalService& orchestrator = services_.front();
+  orchestrator.process->Kill();
+  const std::string message = absl::StrCat("the orchestrator did not start", LogTail(orchestrator));
+  return orchestrator.process->exit_code() == 2 ? BadInput(message) : absl::InternalError(message);
+}
+
+absl::Status LocalServices::StartWorkers(const Address& orchestrator) {
+  const int cores = UsableCores();
+  const auto start = [&](const std::string& name, const std::string& program, int threads) {
+    Launch launch{.program = program,
+                  .arguments = {"--orchestrator", orchestrator.ToString(), "--name", name}};
+    if (threads < cores && std::getenv(kThreadsVariable) == nullptr) {
+      launch.environment[kThreadsVariable] = absl::StrCat(std::max(1, threads));
+    }
+    return StartService(name, std::move(launch));
+  };
+  if (spec_.placement() == v1::PLACEMENT_COLOCATED) return start("worker", "hone-worker", cores);
+
+  // Processes that compute at the same time share the cores out: OpenMP crawls when oversubscribed.
+  const bool overlapped = spec_.rollout().max_staleness() > 0;
+  const int trainer_cores = overlapped ? cores / 2 : cores;
+  const int rollout_cores = overlapped ? cores - trainer_cores : cores;
+  const int replicas = spec_.rollout().replicas();
+  for (int i = 1; i <= replicas; ++i) {
+    const std::string name = replicas == 1 ? "rollout" : absl::StrCat("rollout-", i);
+    HONE_RETURN_IF_ERROR(start(name, "hone-rollout", rollout_cores / replicas));
+  }
+  return start("trainer", "hone-trainer", trainer_cores);
+}
+
+absl::Status LocalServices::StartService(const std::string& name, Launch launch) {
+  std::error_code error;
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  launch.program = self.parent_path() / launch.program;
+  launch.log = RunFolder(spec_.output_dir()).logs() / (name + ".log");
+  for (const auto& [variable, value] : spec_.env_vars()) launch.environment[variable] = value;
+  // A service logs before it has seen the spec.
+  const std::string level(absl::StripPrefix(v1::LogLevel_Name(spec_.log().level()), "LOG_LEVEL_"));
+  launch.arguments.push_back("--log-level=" + absl::AsciiStrToLower(level));
+  if (spec_.log().json()) launch.arguments.emplace_back("--log-json");
+  HONE_ASSIGN_OR_RETURN(auto process, ChildProcess::Start(launch, std::bind_front(on_exit_, name)));
+  services_.push_back({name, launch.log, std::move(process)});
+  return absl::OkStatus();
+}
+
+void LocalServices::KillAll() {
+  // The orchestrator goes first, so that it does not record the workers as lost.
+  for (const LocalService& service : services_) service.process->Kill();
+}
+
+const LocalService* LocalServices::Find(std::string_view name) const {
+  const auto found = std::ranges::find(services_, name, &LocalService::name);
+  return found == services_.end() ? nullptr : &*found;
+}
+
+std::string LocalServices::LogTail(const LocalService& service) {
+  std::ifstream file(service.log);
+  std::deque<std::string> lines;
+  for (std::string line; std::getline(file, line);) {
+    lines.push_back(Printable(line.substr(0, kLogTailLineBytes)));
+    if (lines.size() > kLogTailLines) lines.pop_front();
+  }
+  if (lines.empty()) return absl::StrCat("\n", service.log.string(), " is empty");
+  return absl::StrCat("\nthe end of ", service.log.string(), ":\n  ", absl::StrJoin(lines, "\n  "));
+}
+
+}  // namespace hone

@@ -1,0 +1,123 @@
+#include "cli/run/workloads.h"
+
+#include <array>
+#include <string>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/base/files.h"
+#include "common/base/printable.h"
+#include "common/base/random.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+constexpr std::array<ModelShape, 3> kShapes = {{
+    {"smollm2-135m", "llama", "LlamaForCausalLM", 30, 576, 9, 3, 64, 1536, 49152},
+    {"qwen3-0.6b", "qwen3", "Qwen3ForCausalLM", 28, 1024, 16, 8, 128, 3072, 151936},
+    {"qwen3-4b", "qwen3", "Qwen3ForCausalLM", 36, 2560, 32, 8, 128, 9728, 151936},
+}};
+
+constexpr std::array<Workload, 3> kWorkloads = {{
+    {"math", 32, 8, 256, 512},
+    {"long-prompt", 8, 16, 2048, 128},
+    {"laptop", 2, 8, 96, 32},
+}};
+
+// One to warm up, and three to time.
+constexpr int kSteps = 4;
+
+template <typename Entry, size_t N>
+absl::StatusOr<Entry> Find(const std::array<Entry, N>& entries, std::string_view kind,
+                           std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const Entry& entry : entries) {
+    if (entry.name == name) return entry;
+    names.push_back(entry.name);
+  }
+  return BadInput("unknown ", kind, " ", Quoted(name), "; choose from ", absl::StrJoin(names, ", "));
+}
+
+// With no end token, every completion runs to `max_tokens`.
+std::string ConfigJson(const ModelShape& shape) {
+  return absl::StrFormat(
+      R"({"model_type": "%s", "architectures": ["%s"], "num_hidden_layers": %d, "hidden_size": %d,
+"num_attention_heads": %d, "num_key_value_heads": %d, "head_dim": %d, "intermediate_size": %d,
+"vocab_size": %d, "tie_word_embeddings": true, "max_position_embeddings": 8192,
+"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000.0, "eos_token_id": null})",
+      shape.model_type, shape.architecture, shape.layers, shape.hidden, shape.heads, shape.kv_heads,
+      shape.head_dim, shape.mlp, shape.vocab);
+}
+
+// The word "wN" is token N.
+std::string TokenizerJson(int64_t vocab) {
+  std::string words;
+  for (int64_t id = 0; id < vocab; ++id) absl::StrAppend(&words, id > 0 ? "," : "", "\"w", id, "\":", id);
+  return absl::StrCat(
+      R"({"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"},)",
+      R"("model": {"type": "WordLevel", "unk_token": "w0", "vocab": {)", words, "}}}");
+}
+
+std::string PromptLines(const Workload& workload, int64_t vocab) {
+  std::string lines;
+  for (int64_t row = 0; row < kSteps * workload.prompts; ++row) {
+    lines += R"({"prompt": ")";
+    for (int64_t i = 0; i < workload.prompt_len; ++i) {
+      absl::StrAppend(&lines, i > 0 ? " w" : "w", MixSeed(row, i) % vocab);
+    }
+    lines += "\"}\n";
+  }
+  return lines;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelShape> FindShape(std::string_view name) { return Find(kShapes, "shape", name); }
+
+absl::StatusOr<Workload> FindWorkload(std::string_view name) {
+  return Find(kWorkloads, "workload", name);
+}
+
+absl::StatusOr<v1::RunSpec> WriteBenchInputs(const ModelShape& shape, const Workload& workload,
+                                             const std::filesystem::path& folder) {
+  const std::filesystem::path model = folder / shape.name;
+  const std::filesystem::path prompts = folder / "prompts.jsonl";
+  HONE_RETURN_IF_ERROR(MakeFolders(model));
+  HONE_RETURN_IF_ERROR(WriteFileAtomically(model / "config.json", ConfigJson(shape)));
+  HONE_RETURN_IF_ERROR(WriteFileAtomically(model / "tokenizer.json", TokenizerJson(shape.vocab)));
+  HONE_RETURN_IF_ERROR(WriteFileAtomically(prompts, PromptLines(workload, shape.vocab)));
+
+  v1::RunSpec spec;
+  spec.set_name("bench");
+  spec.set_output_dir((folder / "run").string());
+  spec.set_max_steps(kSteps);
+  spec.mutable_model()->set_name(model.string());
+  spec.mutable_model()->set_seq_len(workload.prompt_len + workload.completion_len);
+  spec.mutable_model()->mutable_lora()->set_rank(16);
+  spec.mutable_model()->mutable_debug()->set_random_init(true);
+  spec.mutable_data()->set_path(prompts.string());
+  spec.add_rewards()->set_type(v1::REWARD_TYPE_RANDOM);
+  spec.mutable_rollout()->set_prompts_per_step(workload.prompts);
+  spec.mutable_rollout()->set_group_size(workload.group);
+  spec.mutable_rollout()->set_max_tokens(workload.completion_len);
+  spec.mutable_rollout()->set_max_staleness(0);
+  return spec;
+}
+
+double StepFlops(const ModelShape& shape, const Workload& workload, bool frozen_base) {
+  const double attention_params = 2 * shape.hidden * shape.head_dim * (shape.heads + shape.kv_heads);
+  const double body_params = shape.layers * (attention_params + 3 * shape.hidden * shape.mlp);
+  const double head_params = shape.hidden * shape.vocab;
+  const double prompt_tokens = workload.prompts * workload.prompt_len;
+  const double new_tokens = workload.prompts * workload.group * workload.completion_len;
+  const double pairs = prompt_tokens * workload.prompt_len / 2 +
+                       new_tokens * (workload.prompt_len + workload.completion_len / 2.0);
+
+  // One forward pass of each. Sampling takes one; training takes another, and the backward pass.
+  const double linear = 2 * (body_params * (prompt_tokens + new_tokens) + head_params * new_tokens);
+  const double attention = 4 * shape.layers * shape.heads * shape.head_dim * pairs;
+  return (frozen_base ? 3 : 4) * linear + 4.5 * attention;
+}
+
+}  // namespace hone

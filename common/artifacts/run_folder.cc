@@ -1,0 +1,63 @@
+#include "common/artifacts/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "absl/memory/memory.h"
+#include "common/base/files.h"
+#include "common/base/status.h"
+
+namespace hone {
+
+namespace fs = std::filesystem;
+
+absl::Status RunFolder::CheckIsOurs() const {
+  std::error_code error;
+  if (!fs::exists(root_, error) || fs::exists(marker(), error) ||
+      (fs::is_directory(root_, error) && fs::is_empty(root_, error))) {
+    return absl::OkStatus();
+  }
+  return BadInput("output_dir: ", root_.string(), " exists and is not a hone run, so it is left ",
+                  "alone; choose a new or empty folder");
+}
+
+absl::Status RunFolder::Create(std::string_view spec_yaml) const {
+  HONE_RETURN_IF_ERROR(MakeFolders(root_));
+  std::error_code error;
+  if (!fs::exists(marker(), error)) {
+    const int descriptor = open(marker().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot write in " + root_.string());
+    close(descriptor);
+  }
+  if (ReadFile(spec()).value_or("") == spec_yaml) return absl::OkStatus();
+  return WriteFileAtomically(spec(), spec_yaml);
+}
+
+void RunFolder::RemoveWorkInProgress() const {
+  std::error_code ignored;
+  for (const Path& path : {batches(), broadcasts(), staging()}) fs::remove_all(path, ignored);
+}
+
+void RunFolder::RemoveFalseStart() const {
+  RemoveWorkInProgress();
+  std::error_code ignored;
+  for (const Path& path : {trace(), logs(), rollouts(), state()}) fs::remove_all(path, ignored);
+}
+
+absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const fs::path& folder) {
+  if (const absl::Status made = MakeFolders(folder); !made.ok()) return BadInput(made.message());
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot open " + folder.string());
+  auto lock = absl::WrapUnique(new FolderLock(descriptor));
+  // Some network filesystems cannot lock a folder at all, which is no reason to refuse the run.
+  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return BadInput(folder.string(), " is in use by a run that is still going; stop that run, or ",
+                    "give this one another name=");
+  }
+  return lock;
+}
+
+FolderLock::~FolderLock() { close(descriptor_); }
+
+}  // namespace hone

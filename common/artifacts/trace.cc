@@ -1,0 +1,132 @@
+#include "common/artifacts/trace.h"
+
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "common/base/json.h"
+#include "common/base/status.h"
+#include "google/protobuf/json/json.h"
+
+namespace hone {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+constexpr int kTraceFormatVersion = 1;
+constexpr std::string_view kStatePrefix = "RUN_STATE_";
+
+Json Event(std::string_view name) {
+  return {{"event", name}, {"time", absl::ToUnixMicros(absl::Now()) / 1e6}};
+}
+
+// Protobuf's own JSON would put each int64 in quotes.
+template <typename Summary>
+std::string SummaryLine(std::string_view event, const Summary& summary) {
+  Json line = Event(event);
+  const auto& reflection = *Summary::GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(summary, &fields);
+  for (const FieldDescriptor* field : fields) {
+    const std::string key(field->name());
+    if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
+      line[key] = reflection.GetInt64(summary, field);
+    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
+      line[key] = reflection.GetDouble(summary, field);
+    }
+  }
+  line["rewards"] = std::map<std::string, double>(summary.rewards().begin(), summary.rewards().end());
+  return DumpJson(line);
+}
+
+absl::Status ReadLine(const std::string& text, Trace& trace) try {
+  HONE_ASSIGN_OR_RETURN(const Json line, ParseJson(text));
+  const std::string event = line.at("event");
+  google::protobuf::json::ParseOptions options;
+  options.ignore_unknown_fields = true;
+  if (event == "step") {
+    return google::protobuf::json::JsonStringToMessage(text, &trace.steps.emplace_back(), options);
+  }
+  if (event == "eval") {
+    return google::protobuf::json::JsonStringToMessage(text, &trace.evaluations.emplace_back(),
+                                                       options);
+  }
+  if (event == "run_start") {
+    if (line.at("format_version") != kTraceFormatVersion) {
+      return BadInput("another version of hone wrote this trace");
+    }
+    trace.data = line.at("sha256").get<Fingerprints>();
+  } else if (event == "run_finish") {
+    const std::string state = absl::AsciiStrToUpper(line.at("state").get<std::string>());
+    if (!v1::RunState_Parse(absl::StrCat(kStatePrefix, state), &trace.state)) {
+      return BadInput("unknown state");
+    }
+  }
+  return absl::OkStatus();
+} catch (const Json::exception&) {
+  return BadInput("not a line of a hone trace");
+}
+
+}  // namespace
+
+std::string StateWord(v1::RunState state) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::RunState_Name(state), kStatePrefix));
+}
+
+absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path,
+                                               const v1::RunSpec& spec, const Fingerprints& data) {
+  Json line = Event("run_start");
+  line["format_version"] = kTraceFormatVersion;
+  line["hone_version"] = HONE_VERSION;
+  line["name"] = spec.name();
+  line["model"] = spec.model().name();
+  if (spec.model().has_revision()) line["revision"] = spec.model().revision();
+  line["sha256"] = data;
+  TraceWriter writer(path);
+  HONE_RETURN_IF_ERROR(writer.Append(DumpJson(line)));
+  return writer;
+}
+
+absl::Status TraceWriter::Step(const v1::StepSummary& step) {
+  return Append(SummaryLine("step", step));
+}
+
+absl::Status TraceWriter::Eval(const v1::Evaluation& evaluation) {
+  return Append(SummaryLine("eval", evaluation));
+}
+
+absl::Status TraceWriter::Finish(const v1::Run& run) {
+  Json line = Event("run_finish");
+  line["state"] = StateWord(run.state());
+  line["steps"] = run.last_step().step();
+  if (run.has_first_token_time()) {
+    line["first_token_time"] =
+        run.first_token_time().seconds() + run.first_token_time().nanos() / 1e9;
+  }
+  if (run.has_device()) line["device"] = run.device();
+  if (run.has_result_path()) {
+    line["result"] = std::filesystem::path(run.result_path()).filename().string();
+  }
+  if (run.has_error()) line["error"] = run.error().message();
+  return Append(DumpJson(line));
+}
+
+absl::Status TraceWriter::Append(const std::string& line) {
+  if (file_ << line << '\n' << std::flush) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno != 0 ? errno : EIO, "cannot write " + path_.string());
+}
+
+absl::StatusOr<Trace> ReadTrace(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  if (!file) return BadInput("cannot read ", path.string());
+  Trace trace;
+  std::string line;
+  for (int64_t number = 1; std::getline(file, line) && !file.eof(); ++number) {
+    HONE_RETURN_IF_ERROR(
+        WithContext(ReadLine(line, trace), absl::StrCat(path.string(), ":", number)));
+  }
+  return trace;
+}
+
+}  // namespace hone

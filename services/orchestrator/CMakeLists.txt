@@ -1,0 +1,1 @@
+hone_program(hone-orchestrator DEPS hone_hub hone_runs)

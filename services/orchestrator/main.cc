@@ -1,0 +1,93 @@
+// hone-orchestrator: runs the spec that its operator names, with the workers that dial in.
+#include <iostream>
+
+#include "common/base/status.h"
+#include "common/hub/model_folder.h"
+#include "common/service/flags.h"
+#include "common/service/log.h"
+#include "common/service/server.h"
+#include "common/service/stop_signal.h"
+#include "common/spec/load.h"
+#include "services/orchestrator/runs/run_driver.h"
+#include "services/orchestrator/runs/run_service.h"
+#include "services/orchestrator/workers/worker_service.h"
+
+namespace hone {
+namespace {
+
+constexpr double kLeaseSeconds = 8;
+// For workers and watchers to hear that the run has ended.
+constexpr absl::Duration kShutdownGrace = absl::Seconds(2);
+
+struct Options {
+  std::string spec_file;
+  std::string state_dir;
+  Patience patience;
+};
+
+// Every worker must load the same snapshot, even if the hub's branch moves meanwhile.
+absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file) {
+  HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, LoadSpec(file));
+  HONE_ASSIGN_OR_RETURN(const ModelFolder model, FetchModel(spec.model().name(),
+                                                            spec.model().revision(),
+                                                            ModelFiles::kMetadata));
+  if (!model.commit.empty()) spec.mutable_model()->set_revision(model.commit);
+  return spec;
+}
+
+absl::StatusOr<v1::Run> Serve(const ServiceFlags& flags, const Options& options, RunInbox& inbox) {
+  HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadPinnedSpec(options.spec_file));
+  ApplyLogSpec(spec.log());
+  Metrics metrics;
+  RunStatus status(spec.name());
+  WorkerPool pool(spec, kLeaseSeconds, metrics, [&](WorkerNews news) { inbox.Push(std::move(news)); });
+  const auto worker_service = MakeWorkerService(pool);
+  const auto run_service = MakeRunService(status, [&] { inbox.Push(CancelRequest{}); });
+  HONE_ASSIGN_OR_RETURN(
+      const std::unique_ptr<ServiceServer> server,
+      ServiceServer::Start(flags, metrics, {worker_service.get(), run_service.get()}));
+  std::cout << server->address().ToString() << std::endl;
+
+  // Workers that dial in now load the model while the data is read.
+  Recorder recorder(spec, status, metrics);
+  const absl::StatusOr<RunInputs> inputs = OpenRunInputs(spec);
+  absl::Status begun = inputs.status();
+  if (begun.ok()) {
+    begun = recorder.Begin(options.state_dir.empty() ? RunFolder(spec.output_dir()).state()
+                                                     : std::filesystem::path(options.state_dir));
+  }
+  const v1::Run run =
+      begun.ok() ? RunDriver(spec, *inputs, options.patience, pool, recorder, status).Drive(inbox)
+                 : recorder.End(v1::RUN_STATE_FAILED, ToRunError(begun));
+  pool.Close();
+  server->Shutdown(kShutdownGrace);
+  return run;
+}
+
+int Main(int argc, char** argv) {
+  Options options;
+  const ServiceFlags flags = ParseServiceFlags(
+      argc, argv, "hone-orchestrator",
+      {{"--spec", "The run's YAML file", &options.spec_file, /*required=*/true},
+       {"--state-dir", "The journal's folder. Default: state/ in the run folder", &options.state_dir},
+       {"--join-seconds", "How long to wait for the first trainer and rollout server",
+        &options.patience.join_seconds},
+       {"--rejoin-seconds", "How long to wait for a rollout server after losing the last",
+        &options.patience.rejoin_seconds}});
+  StartLogging("hone-orchestrator", flags.log);
+  RunInbox& inbox = *new RunInbox;  // the signal thread outlives main
+  OnStopSignal([&inbox] { inbox.Push(CancelRequest{}); });
+
+  const absl::StatusOr<v1::Run> run = Serve(flags, options, inbox);
+  if (!run.ok()) {
+    LogError(run.status().message());
+    return ExitCode(run.status());
+  }
+  if (!run->has_error()) return 0;
+  return run->error().bad_input() ? 2 : 1;
+}
+
+}  // namespace
+}  // namespace hone
+
+int main(int argc, char** argv) { return hone::Main(argc, argv); }

@@ -1,0 +1,52 @@
+#include "services/orchestrator/rl/weight_relay.h"
+
+#include <algorithm>
+
+namespace hone {
+
+void WeightRelay::Publish(const v1::PublishedWeights& weights) {
+  latest_ = weights;
+  if (weights.has_snapshot_path()) {
+    snapshots_[weights.version().step()] =
+        folder_ / std::filesystem::path(weights.snapshot_path()).filename();
+  }
+  for (const auto& [server, versions] : unacknowledged_) SendLatest(server);
+}
+
+void WeightRelay::AddServer(int64_t server) {
+  unacknowledged_.try_emplace(server);
+  if (latest_) SendLatest(server);
+}
+
+void WeightRelay::RemoveServer(int64_t server) {
+  unacknowledged_.erase(server);
+  DeleteUnneeded();
+}
+
+void WeightRelay::Acknowledge(int64_t server, int64_t version) {
+  if (const auto found = unacknowledged_.find(server); found != unacknowledged_.end()) {
+    found->second.erase(found->second.begin(), found->second.upper_bound(version));
+  }
+  DeleteUnneeded();
+}
+
+void WeightRelay::SendLatest(int64_t server) {
+  v1::WorkerCommand command;
+  *command.mutable_update_weights()->mutable_weights() = *latest_;
+  unacknowledged_.at(server).insert(latest_->version().step());
+  send_(server, std::move(command));
+}
+
+void WeightRelay::DeleteUnneeded() {
+  if (!latest_) return;
+  int64_t oldest_needed = latest_->version().step();  // by a server that joins later
+  for (const auto& [server, versions] : unacknowledged_) {
+    if (!versions.empty()) oldest_needed = std::min(oldest_needed, *versions.begin());
+  }
+  while (!snapshots_.empty() && snapshots_.begin()->first < oldest_needed) {
+    std::error_code ignored;
+    std::filesystem::remove(snapshots_.extract(snapshots_.begin()).mapped(), ignored);
+  }
+}
+
+}  // namespace hone

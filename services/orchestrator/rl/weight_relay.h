@@ -1,0 +1,41 @@
+// Passes the trainer's weights on to the rollout servers, and deletes snapshots that none needs.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "hone/v1/workers.pb.h"
+
+namespace hone {
+
+// Queues a command for the worker that holds a lease. It never blocks.
+using SendCommand = std::function<void(int64_t worker, v1::WorkerCommand)>;
+
+class WeightRelay {
+ public:
+  // Only files in `snapshot_folder` are ever deleted, whatever path a worker names.
+  WeightRelay(SendCommand send, std::filesystem::path snapshot_folder)
+      : send_(std::move(send)), folder_(std::move(snapshot_folder)) {}
+
+  void Publish(const v1::PublishedWeights& weights);
+  // Sends it the latest weights, if the trainer has published any.
+  void AddServer(int64_t server);
+  void RemoveServer(int64_t server);
+  void Acknowledge(int64_t server, int64_t version);
+
+ private:
+  void SendLatest(int64_t server);
+  void DeleteUnneeded();
+
+  const SendCommand send_;
+  const std::filesystem::path folder_;
+  std::optional<v1::PublishedWeights> latest_;
+  std::map<int64_t, std::set<int64_t>> unacknowledged_;  // versions, by server
+  std::map<int64_t, std::filesystem::path> snapshots_;   // by version
+};
+
+}  // namespace hone

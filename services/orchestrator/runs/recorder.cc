@@ -1,0 +1,144 @@
+#include "services/orchestrator/runs/recorder.h"
+
+#include "absl/strings/str_format.h"
+#include "common/base/files.h"
+#include "common/base/status.h"
+#include "common/service/log.h"
+#include "common/spec/print.h"
+#include "google/protobuf/util/time_util.h"
+#include "services/orchestrator/runs/rollout_file.h"
+
+namespace hone {
+namespace {
+
+using google::protobuf::util::TimeUtil;
+
+constexpr int kWarningsListed = 32;
+
+}  // namespace
+
+absl::Status Recorder::Begin(const std::filesystem::path& state_dir) {
+  HONE_RETURN_IF_ERROR(folder_.CheckIsOurs());
+  if (std::error_code error; std::filesystem::exists(folder_.trace(), error)) {
+    return BadInput(folder_.root().string(), " already holds a run; choose another output_dir");
+  }
+  HONE_ASSIGN_OR_RETURN(const Fingerprints data, FingerprintData(spec_));
+  const std::string yaml = SpecToYaml(spec_);
+  HONE_RETURN_IF_ERROR(folder_.Create(yaml));
+  HONE_ASSIGN_OR_RETURN(state_lock_, FolderLock::Take(state_dir));
+  HONE_ASSIGN_OR_RETURN(journal_, Journal::Begin(state_dir / "journal.sqlite", spec_.name(), yaml));
+  HONE_ASSIGN_OR_RETURN(trace_, TraceWriter::Start(folder_.trace(), spec_, data));
+  return MakeFolders(folder_.rollouts());
+}
+
+v1::Run Recorder::End(v1::RunState state, std::optional<v1::RunError> error) {
+  if (skipped_prompts_ > 0) {
+    Warn(absl::StrCat("prompts skipped for being longer than model.seq_len: ", skipped_prompts_));
+  }
+  v1::Run run = status_.Get();
+  run.set_state(state);
+  *run.mutable_end_time() = TimeUtil::GetCurrentTime();
+  if (error) *run.mutable_error() = *std::move(error);
+
+  absl::Status recorded;
+  if (journal_ != nullptr) recorded.Update(journal_->End(StateWord(state)));
+  if (trace_) {
+    recorded.Update(trace_->Finish(run));
+    folder_.RemoveWorkInProgress();
+  }
+  journal_.reset();
+  if (!recorded.ok() && !run.has_error()) {
+    run.set_state(v1::RUN_STATE_FAILED);
+    run.mutable_error()->set_message(recorded.message());
+  }
+  if (run.has_error()) LogError(run.error().message());
+  LogInfo("the run ", StateWord(run.state()), " after ", run.last_step().step(), " steps");
+  status_.Update([&](v1::Run& published) { published = run; });
+  return run;
+}
+
+absl::Status Recorder::GroupsIssued(int64_t step, std::span<const Group> groups, int64_t cursor) {
+  LogDebug("step ", step, ": issued ", groups.size(), " groups");
+  return journal_->GroupsIssued(step, groups, cursor);
+}
+
+absl::Status Recorder::BatchCut(int64_t step, std::span<const Group> groups) {
+  return journal_->BatchCut(step, groups);
+}
+
+absl::Status Recorder::BatchShipped(int64_t step, std::span<const Group> groups) {
+  LogDebug("step ", step, ": shipped the batch");
+  return WriteFileAtomically(folder_.rollouts() / absl::StrCat("step_", step, ".jsonl"),
+                             RolloutLines(groups, /*with_advantages=*/true));
+}
+
+absl::Status Recorder::StepTrained(const v1::StepSummary& summary,
+                                   const v1::WeightVersion& version) {
+  HONE_RETURN_IF_ERROR(journal_->BatchTrained(version));
+  HONE_RETURN_IF_ERROR(trace_->Step(summary));
+  skipped_prompts_ += summary.skipped_prompts();
+  ExportMetrics(summary);
+  status_.Update([&](v1::Run& run) { *run.mutable_last_step() = summary; });
+  if (summary.step() % spec_.log().interval() == 0) {
+    LogInfo(absl::StrFormat("step %d: reward %.4f, loss %.4g, mismatch_kl %.2g, %d tokens, %.3f s",
+                            summary.step(), summary.reward(), summary.loss(), summary.mismatch_kl(),
+                            summary.tokens(), summary.seconds()));
+  }
+  return absl::OkStatus();
+}
+
+void Recorder::ExportMetrics(const v1::StepSummary& summary) {
+  metrics_.Counter("hone_run_steps_total", "Optimizer steps finished.").Increment();
+  metrics_.Counter("hone_run_sampled_tokens_total", "Tokens sampled for finished steps.")
+      .Increment(summary.tokens());
+  metrics_.Counter("hone_run_skipped_groups_total", "Groups left out of their batch.")
+      .Increment(summary.skipped_groups());
+  metrics_.Counter("hone_run_skipped_prompts_total", "Prompts passed over for being too long.")
+      .Increment(summary.skipped_prompts());
+  metrics_.Gauge("hone_run_reward", "The last step's mean reward.").Set(summary.reward());
+  metrics_.Gauge("hone_run_mismatch_kl", "The last step's gap between sampler and trainer.")
+      .Set(summary.mismatch_kl());
+  metrics_.Gauge("hone_run_staleness_steps", "The age of the oldest weights in the last batch.")
+      .Set(summary.staleness());
+  metrics_.Gauge("hone_run_step_seconds", "The last step's wall time.").Set(summary.seconds());
+}
+
+absl::Status Recorder::Evaluated(const v1::Evaluation& evaluation, std::span<const Group> groups) {
+  HONE_RETURN_IF_ERROR(
+      WriteFileAtomically(folder_.rollouts() / absl::StrCat("eval_", evaluation.step(), ".jsonl"),
+                          RolloutLines(groups, /*with_advantages=*/false)));
+  HONE_RETURN_IF_ERROR(trace_->Eval(evaluation));
+  metrics_.Gauge("hone_run_eval_reward", "The last evaluation's mean reward.")
+      .Set(evaluation.reward());
+  status_.Update([&](v1::Run& run) {
+    if (!run.has_first_evaluation()) *run.mutable_first_evaluation() = evaluation;
+    *run.mutable_last_evaluation() = evaluation;
+  });
+  LogInfo(absl::StrFormat("eval after step %d: reward %.4f over %d samples", evaluation.step(),
+                          evaluation.reward(), evaluation.samples()));
+  return absl::OkStatus();
+}
+
+void Recorder::SetTotalSteps(int64_t steps) {
+  status_.Update([&](v1::Run& run) { run.set_total_steps(steps); });
+}
+
+// Groups do not finish in the order that they started.
+void Recorder::FirstTokenSampled(double time) {
+  if (first_token_time_ && *first_token_time_ <= time) return;
+  first_token_time_ = time;
+  status_.Update([&](v1::Run& run) {
+    *run.mutable_first_token_time() = TimeUtil::MicrosecondsToTimestamp(time * 1e6);
+  });
+}
+
+void Recorder::Warn(const std::string& message) {
+  LogWarning(message);
+  status_.Update([&](v1::Run& run) {
+    if (run.warnings_size() == kWarningsListed) run.mutable_warnings()->DeleteSubrange(0, 1);
+    run.add_warnings(message);
+    run.set_warning_count(run.warning_count() + 1);
+  });
+}
+
+}  // namespace hone

@@ -1,0 +1,53 @@
+// Writes what happens in a run to its journal, trace, rollouts, log, metrics and public status.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "common/artifacts/run_folder.h"
+#include "common/artifacts/trace.h"
+#include "common/service/metrics.h"
+#include "services/orchestrator/rl/run_record.h"
+#include "services/orchestrator/runs/journal.h"
+#include "services/orchestrator/runs/run_status.h"
+
+namespace hone {
+
+class Recorder final : public RunRecord {
+ public:
+  Recorder(const v1::RunSpec& spec, RunStatus& status, Metrics& metrics)
+      : spec_(spec), folder_(spec.output_dir()), status_(status), metrics_(metrics) {}
+
+  // Makes the run folder and the journal. It refuses a folder that already holds a trace.
+  absl::Status Begin(const std::filesystem::path& state_dir);
+
+  // Records the final state, whether or not Begin worked, and returns the run as published.
+  v1::Run End(v1::RunState state, std::optional<v1::RunError> error);
+
+  absl::Status GroupsIssued(int64_t step, std::span<const Group> groups, int64_t cursor) override;
+  absl::Status BatchCut(int64_t step, std::span<const Group> groups) override;
+  absl::Status BatchShipped(int64_t step, std::span<const Group> groups) override;
+  absl::Status StepTrained(const v1::StepSummary& summary,
+                           const v1::WeightVersion& version) override;
+  absl::Status Evaluated(const v1::Evaluation& evaluation, std::span<const Group> groups) override;
+  void SetTotalSteps(int64_t steps) override;
+  void FirstTokenSampled(double time) override;
+  void Warn(const std::string& message) override;
+
+ private:
+  void ExportMetrics(const v1::StepSummary& summary);
+
+  const v1::RunSpec& spec_;
+  const RunFolder folder_;
+  RunStatus& status_;
+  Metrics& metrics_;
+  std::unique_ptr<FolderLock> state_lock_;
+  std::unique_ptr<Journal> journal_;
+  std::optional<TraceWriter> trace_;
+  std::optional<double> first_token_time_;
+  int64_t skipped_prompts_ = 0;
+};
+
+}  // namespace hone

@@ -1,0 +1,1 @@
+hone_library(workers DEPS hone_service)
