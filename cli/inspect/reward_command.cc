@@ -68,7 +68,8 @@ class LineScorer {
   const v1::RunSpec& spec_;
   Rewards rewards_;
   std::optional<RowFormat> format_;
-  std::optional<std::vector<std::string>> data_;  // the lines of data.path, once a rollout needs one
+  std::optional<std::vector<std::string>>
+      data_;  // the lines of data.path, once a rollout needs one
   int64_t scored_ = 0;
 };
 

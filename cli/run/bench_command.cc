@@ -55,9 +55,10 @@ double Median(std::span<const v1::StepSummary> steps, Field field) {
 // The figures must describe the named shape and prompts, and count all of the step's work.
 absl::Status CheckOverrides(const v1::RunSpec& rules, const v1::RunSpec& spec) {
   if (spec.model().name() != rules.model().name() || spec.data().path() != rules.data().path() ||
-      spec.data().has_prompt_template() || spec.data().has_system_prompt() || spec.has_tokenizer() ||
-      !spec.model().debug().random_init()) {
-    return BadInput("hone bench makes its own model, tokenizer and prompts; use hone run for yours");
+      spec.data().has_prompt_template() || spec.data().has_system_prompt() ||
+      spec.has_tokenizer() || !spec.model().debug().random_init()) {
+    return BadInput(
+        "hone bench makes its own model, tokenizer and prompts; use hone run for yours");
   }
   if (spec.max_steps() < 2) return BadInput("max_steps must be 2 or more: the first is a warm-up");
   return absl::OkStatus();

@@ -97,7 +97,8 @@ std::optional<int> ChildProcess::exit_code() const {
 }
 
 std::string ChildProcess::DescribeExit() const {
-  if (const std::optional<int> code = exit_code()) return absl::StrCat("exited with status ", *code);
+  if (const std::optional<int> code = exit_code())
+    return absl::StrCat("exited with status ", *code);
   const int signal = WTERMSIG(wait_status_);
   return absl::StrCat("was killed by signal ", signal, " (",
                       signal == SIGKILL ? "SIGKILL, as when memory runs out" : strsignal(signal),

@@ -68,8 +68,9 @@ void Progress::Show(const v1::Run& run) {
                 : evaluating                           ? "evaluating"
                                                        : "sampling step 1");
   }
-  if (run.has_last_evaluation() && (!shown_.has_last_evaluation() ||
-                                    run.last_evaluation().step() > shown_.last_evaluation().step())) {
+  if (run.has_last_evaluation() &&
+      (!shown_.has_last_evaluation() ||
+       run.last_evaluation().step() > shown_.last_evaluation().step())) {
     Say(EvalLine(run.last_evaluation()));
   }
   shown_ = run;

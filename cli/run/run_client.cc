@@ -17,16 +17,12 @@ class GrpcRunClient final : public RunClient {
                 std::function<void(v1::Run)> on_change, std::function<void()> on_close)
       : stub_(v1::RunService::NewStub(Dial(orchestrator))),
         name_("runs/" + run_id),
-        watcher_([this, on_change = std::move(on_change), on_close = std::move(on_close)] {
-          v1::WatchRunRequest request;
-          request.set_name(name_);
-          const auto stream = stub_->WatchRun(&watch_context_, request);
-          for (v1::Run run; stream->Read(&run);) on_change(run);
-          stream->Finish();
+        on_change_(std::move(on_change)),
+        watcher_([this, on_close = std::move(on_close)](const std::stop_token& stop) {
+          while (WatchUntilBroken(stop)) {
+          }
           on_close();
         }) {}
-
-  ~GrpcRunClient() override { watch_context_.TryCancel(); }
 
   absl::Status Cancel() override {
     grpc::ClientContext context;
@@ -39,9 +35,21 @@ class GrpcRunClient final : public RunClient {
   }
 
  private:
+  // True if it is worth watching again: a stream also breaks when this process was suspended.
+  bool WatchUntilBroken(const std::stop_token& stop) {
+    grpc::ClientContext context;
+    const std::stop_callback canceller(stop, [&context] { context.TryCancel(); });
+    v1::WatchRunRequest request;
+    request.set_name(name_);
+    const auto stream = stub_->WatchRun(&context, request);
+    bool answered = false;
+    for (v1::Run run; stream->Read(&run); answered = true) on_change_(run);
+    return !stream->Finish().ok() && answered;
+  }
+
   const std::unique_ptr<v1::RunService::Stub> stub_;
   const std::string name_;
-  grpc::ClientContext watch_context_;
+  const std::function<void(v1::Run)> on_change_;
   std::jthread watcher_;
 };
 

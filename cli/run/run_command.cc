@@ -67,6 +67,10 @@ absl::Status RunCommand(const std::filesystem::path& spec_file,
   std::error_code error;
   if (std::filesystem::exists(folder.root(), error)) {
     HONE_ASSIGN_OR_RETURN(lock, FolderLock::Take(folder.root()));
+    // An orchestrator that was started by hand holds only this lock.
+    if (std::filesystem::exists(folder.state(), error)) {
+      HONE_RETURN_IF_ERROR(FolderLock::Take(folder.state()).status());
+    }
     if (!restart) {
       HONE_ASSIGN_OR_RETURN(const std::optional<Trace> earlier, FindEarlierRun(folder));
       if (earlier) return ReportEarlierRun(folder, *earlier, spec);

@@ -9,6 +9,7 @@
 #include "cli/run/progress.h"
 #include "cli/run/run_client.h"
 #include "common/artifacts/run_folder.h"
+#include "common/artifacts/trace.h"
 #include "common/base/status.h"
 #include "common/base/stopwatch.h"
 #include "common/service/mailbox.h"
@@ -35,6 +36,7 @@ class Supervisor {
  public:
   Supervisor(const v1::RunSpec& spec, Mailbox<Event>& events)
       : spec_(spec),
+        folder_(spec.output_dir()),
         events_(events),
         progress_(spec),
         services_(spec, [&events](const std::string& name) { events.Push(ServiceExited{name}); }) {}
@@ -44,7 +46,8 @@ class Supervisor {
     if (address.ok()) Follow(*address);
     services_.KillAll();
     progress_.Finish();
-    RunFolder(spec_.output_dir()).RemoveWorkInProgress();
+    folder_.RemoveWorkInProgress();
+    if (address.ok() && !run_.has_end_time()) CatchUpFromTrace();
     LocalRunOutcome outcome{address.ok() ? Verdict() : address.status(), run_};
     for (const LocalService& service : services_.all()) {
       outcome.peak_memory_bytes += service.process->peak_memory_bytes();
@@ -96,6 +99,17 @@ class Supervisor {
     exited_.push_back(exit.name);
   }
 
+  // The run may have ended well while this process was suspended.
+  void CatchUpFromTrace() {
+    const absl::StatusOr<Trace> trace = ReadTrace(folder_.trace());
+    if (!trace.ok() || trace->state != v1::RUN_STATE_SUCCEEDED) return;
+    run_.set_state(trace->state);
+    run_.set_result_path(folder_.result(spec_).string());
+    if (trace->evaluations.empty()) return;
+    *run_.mutable_first_evaluation() = trace->evaluations.front();
+    *run_.mutable_last_evaluation() = trace->evaluations.back();
+  }
+
   // How a service ended, if that was not our doing, and the end of its log.
   absl::Status Blame(const LocalService& service, std::string_view cause) const {
     std::string message(cause);
@@ -107,11 +121,13 @@ class Supervisor {
   }
 
   absl::Status Verdict() const {
+    if (run_.state() == v1::RUN_STATE_SUCCEEDED) return absl::OkStatus();
     if (!run_.has_end_time()) {
       if (stop_signals_ > 1) return absl::AbortedError("stopped at once; no weights were saved");
       const LocalService& orchestrator = *services_.Find(kOrchestratorName);
       const bool exited = std::ranges::count(exited_, orchestrator.name) > 0;
-      const absl::Status lost = Blame(orchestrator, exited ? "" : "the orchestrator does not answer");
+      const absl::Status lost =
+          Blame(orchestrator, exited ? "" : "the orchestrator does not answer");
       return orchestrator.process->exit_code() == 2 ? BadInput(lost.message()) : lost;
     }
     if (run_.has_error()) {
@@ -120,13 +136,14 @@ class Supervisor {
       return culprit != nullptr ? Blame(*culprit, run_.error().message())
                                 : absl::InternalError(run_.error().message());
     }
-    if (run_.state() == v1::RUN_STATE_CANCELLED && cancelled_ && !first_to_exit_.empty()) {
+    if (cancelled_ && !first_to_exit_.empty()) {
       return Blame(*services_.Find(first_to_exit_), "");
     }
     return absl::OkStatus();
   }
 
   const v1::RunSpec& spec_;
+  const RunFolder folder_;
   Mailbox<Event>& events_;
   Progress progress_;
   LocalServices services_;

@@ -36,7 +36,8 @@ absl::StatusOr<Entry> Find(const std::array<Entry, N>& entries, std::string_view
     if (entry.name == name) return entry;
     names.push_back(entry.name);
   }
-  return BadInput("unknown ", kind, " ", Quoted(name), "; choose from ", absl::StrJoin(names, ", "));
+  return BadInput("unknown ", kind, " ", Quoted(name), "; choose from ",
+                  absl::StrJoin(names, ", "));
 }
 
 // With no end token, every completion runs to `max_tokens`.
@@ -53,7 +54,8 @@ std::string ConfigJson(const ModelShape& shape) {
 // The word "wN" is token N.
 std::string TokenizerJson(int64_t vocab) {
   std::string words;
-  for (int64_t id = 0; id < vocab; ++id) absl::StrAppend(&words, id > 0 ? "," : "", "\"w", id, "\":", id);
+  for (int64_t id = 0; id < vocab; ++id)
+    absl::StrAppend(&words, id > 0 ? "," : "", "\"w", id, "\":", id);
   return absl::StrCat(
       R"({"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"},)",
       R"("model": {"type": "WordLevel", "unk_token": "w0", "vocab": {)", words, "}}}");
@@ -106,7 +108,8 @@ absl::StatusOr<v1::RunSpec> WriteBenchInputs(const ModelShape& shape, const Work
 }
 
 double StepFlops(const ModelShape& shape, const Workload& workload, bool frozen_base) {
-  const double attention_params = 2 * shape.hidden * shape.head_dim * (shape.heads + shape.kv_heads);
+  const double attention_params =
+      2 * shape.hidden * shape.head_dim * (shape.heads + shape.kv_heads);
   const double body_params = shape.layers * (attention_params + 3 * shape.hidden * shape.mlp);
   const double head_params = shape.hidden * shape.vocab;
   const double prompt_tokens = workload.prompts * workload.prompt_len;

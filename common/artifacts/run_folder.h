@@ -39,7 +39,9 @@ class RunFolder {
   Path state() const { return root_ / "state"; }
   Path adapter() const { return root_ / "adapter"; }
   Path model() const { return root_ / "model"; }
-  Path result(const v1::RunSpec& spec) const { return spec.model().has_lora() ? adapter() : model(); }
+  Path result(const v1::RunSpec& spec) const {
+    return spec.model().has_lora() ? adapter() : model();
+  }
   // These three hold work in progress.
   Path batches() const { return root_ / "batches"; }
   Path broadcasts() const { return root_ / "broadcasts"; }

@@ -36,7 +36,8 @@ std::string SummaryLine(std::string_view event, const Summary& summary) {
       line[key] = reflection.GetDouble(summary, field);
     }
   }
-  line["rewards"] = std::map<std::string, double>(summary.rewards().begin(), summary.rewards().end());
+  line["rewards"] =
+      std::map<std::string, double>(summary.rewards().begin(), summary.rewards().end());
   return DumpJson(line);
 }
 

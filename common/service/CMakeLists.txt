@@ -8,3 +8,8 @@ target_compile_definitions(hone_service PRIVATE HONE_VERSION="${PROJECT_VERSION}
 set_source_files_properties(flags.cc http_endpoint.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_include_directories(hone_service SYSTEM PRIVATE
   $<TARGET_PROPERTY:httplib::httplib,INTERFACE_INCLUDE_DIRECTORIES>)
+
+add_custom_command(OUTPUT health.pb.cc health.pb.h DEPENDS health.proto
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. health.proto)
+target_sources(hone_service PRIVATE health.pb.cc)
+target_include_directories(hone_service SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

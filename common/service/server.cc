@@ -9,6 +9,7 @@
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "health.pb.h"
 
 namespace hone {
 
@@ -20,6 +21,7 @@ absl::StatusOr<std::unique_ptr<ServiceServer>> ServiceServer::Start(
   HONE_ASSIGN_OR_RETURN(server->http_, HttpEndpoint::Start(flags.metrics_listen, metrics));
 
   grpc::EnableDefaultHealthCheckService(true);
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

@@ -94,7 +94,8 @@ class Override {
       if (value_.empty()) return Error(key, " needs a value, or null to clear it");
       return reader_.Parse();
     }
-    if (value_.size() > 1 && (value_[0] == '"' || value_[0] == '\'') && value_.back() == value_[0]) {
+    if (value_.size() > 1 && (value_[0] == '"' || value_[0] == '\'') &&
+        value_.back() == value_[0]) {
       absl::StatusOr<YAML::Node> quoted = reader_.Parse();
       if (quoted.ok() && quoted->IsScalar()) return quoted;
     }

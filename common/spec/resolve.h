@@ -13,8 +13,8 @@ namespace hone {
 // `eval` its `rewards`, `max_tokens` and the data settings that it inherits.
 //
 // These stay as they were, so test their presence: `max_steps`, `epochs`, `max_micro_batch_tokens`,
-// `model.lora`, `rollout.max_inflight_groups`, `eval` and `eval.interval`. `auto` stays in `device`,
-// `model.dtype` and `weight_broadcast.type`, which depend on the worker's machine.
+// `model.lora`, `rollout.max_inflight_groups`, `eval` and `eval.interval`. `auto` stays in
+// `device`, `model.dtype` and `weight_broadcast.type`, which depend on the worker's machine.
 absl::Status Resolve(v1::RunSpec& spec);
 
 // Tells a `tokenizer.chat_template` that is Jinja text from one that is a file's path.

@@ -16,6 +16,7 @@ namespace {
 using google::protobuf::Descriptor;
 
 size_t EditDistance(std::string_view from, std::string_view to) {
+  if (from != to && std::ranges::is_permutation(from, to)) return 1;  // swapped letters
   std::vector<size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : from) {

@@ -63,7 +63,11 @@ absl::StatusOr<YAML::Node> YamlReader::Parse() const {
   if (std::ssize(source_.text) > kMaxSpecBytes) {
     return BadInput(source_.name, ": larger than the limit of 1 MiB for a spec");
   }
-  const std::string text(source_.text);
+  std::string text(source_.text);
+  for (size_t i = 0; i < text.size(); ++i) {
+    // A lone CR ends a line in YAML, but not in yaml-cpp.
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
   try {
     std::istringstream stream(text);
     YAML::Parser parser(stream);

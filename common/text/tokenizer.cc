@@ -162,8 +162,10 @@ absl::Status Tokenizer::Save(const fs::path& folder) const {
   Json config = parts_->config;
   config.erase("chat_template");
   config.update(parts_->special_tokens);
-  // An adapter's folder has no config.json to choose a class by.
-  if (!config.contains("tokenizer_class")) config["tokenizer_class"] = "PreTrainedTokenizerFast";
+  // This class runs tokenizer.json as it is. A named one, in transformers 5, rebuilds parts of it.
+  config["tokenizer_class"] = "PreTrainedTokenizerFast";
+  config["model_input_names"] = Json::array({"input_ids", "attention_mask"});
+  config.erase("auto_map");
   HONE_RETURN_IF_ERROR(MakeFolders(folder));
   HONE_RETURN_IF_ERROR(WriteFileAtomically(folder / kTokenizerFile, parts_->tokenizer_json));
   HONE_RETURN_IF_ERROR(WriteFileAtomically(folder / kConfigFile, DumpJson(config, 2) + "\n"));

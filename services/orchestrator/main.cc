@@ -28,9 +28,9 @@ struct Options {
 // Every worker must load the same snapshot, even if the hub's branch moves meanwhile.
 absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file) {
   HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, LoadSpec(file));
-  HONE_ASSIGN_OR_RETURN(const ModelFolder model, FetchModel(spec.model().name(),
-                                                            spec.model().revision(),
-                                                            ModelFiles::kMetadata));
+  HONE_ASSIGN_OR_RETURN(
+      const ModelFolder model,
+      FetchModel(spec.model().name(), spec.model().revision(), ModelFiles::kMetadata));
   if (!model.commit.empty()) spec.mutable_model()->set_revision(model.commit);
   return spec;
 }
@@ -40,7 +40,8 @@ absl::StatusOr<v1::Run> Serve(const ServiceFlags& flags, const Options& options,
   ApplyLogSpec(spec.log());
   Metrics metrics;
   RunStatus status(spec.name());
-  WorkerPool pool(spec, kLeaseSeconds, metrics, [&](WorkerNews news) { inbox.Push(std::move(news)); });
+  WorkerPool pool(spec, kLeaseSeconds, metrics,
+                  [&](WorkerNews news) { inbox.Push(std::move(news)); });
   const auto worker_service = MakeWorkerService(pool);
   const auto run_service = MakeRunService(status, [&] { inbox.Push(CancelRequest{}); });
   HONE_ASSIGN_OR_RETURN(
@@ -69,7 +70,8 @@ int Main(int argc, char** argv) {
   const ServiceFlags flags = ParseServiceFlags(
       argc, argv, "hone-orchestrator",
       {{"--spec", "The run's YAML file", &options.spec_file, /*required=*/true},
-       {"--state-dir", "The journal's folder. Default: state/ in the run folder", &options.state_dir},
+       {"--state-dir", "The journal's folder. Default: state/ in the run folder",
+        &options.state_dir},
        {"--join-seconds", "How long to wait for the first trainer and rollout server",
         &options.patience.join_seconds},
        {"--rejoin-seconds", "How long to wait for a rollout server after losing the last",

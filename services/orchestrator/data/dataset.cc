@@ -34,7 +34,8 @@ absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format,
   HONE_ASSIGN_OR_RETURN(const Json prompt, format.ReadPrompt(row, task.reference.columns, chat));
   HONE_ASSIGN_OR_RETURN(task.prompt, chat ? tokenizer.RenderChat(DumpJson(prompt), options.thinking)
                                           : prompt.get<std::string>());
-  HONE_ASSIGN_OR_RETURN(task.token_ids, tokenizer.Encode(task.prompt, /*add_special_tokens=*/!chat));
+  HONE_ASSIGN_OR_RETURN(task.token_ids,
+                        tokenizer.Encode(task.prompt, /*add_special_tokens=*/!chat));
   if (task.token_ids.empty()) return BadInput("the prompt has no tokens");
   if (std::ssize(task.token_ids) >= options.seq_len) {
     return absl::OutOfRangeError(
@@ -55,7 +56,8 @@ absl::Status CheckRow(const Json& row, const RowFormat& format, const PromptOpti
   HONE_ASSIGN_OR_RETURN(const Reference reference, format.ReadReference(row));
   HONE_ASSIGN_OR_RETURN(const Json prompt, format.ReadPrompt(row, reference.columns, chat));
   if (chat && (prompt.size() > 1 || prompt.front()["role"] != "user")) {
-    HONE_RETURN_IF_ERROR(options.tokenizer->RenderChat(DumpJson(prompt), options.thinking).status());
+    HONE_RETURN_IF_ERROR(
+        options.tokenizer->RenderChat(DumpJson(prompt), options.thinking).status());
   }
   return rewards.Check(reference);
 }

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 
@@ -19,6 +20,9 @@ std::string_view OtherFormat(std::string_view line) {
   if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF")) return "UTF-16 text";
   if (line.starts_with("PAR1")) return "Parquet";
   if (line.starts_with("\x1F\x8B") || line.starts_with("PK\x03\x04")) return "compressed";
+  if (absl::StrContains(line, "}\r{")) return "text whose lines end in a lone CR";
+  if (line.starts_with("```")) return "in a Markdown code fence";
+  if (line.starts_with('#') || line.starts_with("//")) return "JSON with comments";
   if (line.starts_with('[')) return "a JSON array";
   if (line == "{") return "JSON that spreads an object over many lines";
   if (!line.starts_with('{') && line.find_first_of(",;\t") != std::string_view::npos) {

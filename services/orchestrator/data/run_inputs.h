@@ -1,4 +1,5 @@
-// Everything that a run reads but the weights: the model's description, tokenizer, data and rewards.
+// Everything that a run reads but the weights: the model's description, tokenizer, data and
+// rewards.
 #pragma once
 
 #include <cstdint>

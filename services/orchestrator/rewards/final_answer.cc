@@ -78,8 +78,8 @@ std::optional<FinalAnswer> AfterHashes(std::string_view text) {
   const std::optional<std::string_view> line = LastMatch(text, *kHashes);
   if (!line) return std::nullopt;
   if (const std::optional<Quantity> quantity = ParseQuantity(Bare(*line))) return *quantity;
-  const bool ends_text = absl::StripTrailingAsciiWhitespace(text).ends_with(
-      absl::StripTrailingAsciiWhitespace(*line));
+  const bool ends_text =
+      absl::StripTrailingAsciiWhitespace(text).ends_with(absl::StripTrailingAsciiWhitespace(*line));
   return ends_text ? Interpret(*line) : std::nullopt;
 }
 

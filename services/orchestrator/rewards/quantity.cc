@@ -15,8 +15,8 @@ namespace {
 const RE2& NumberPattern() {
   constexpr std::string_view kDecimal = R"((?:\d{1,3}(?:,\d{3,})+|\d+)(?:\.\d+)?|\.\d+)";
   static const RE2& pattern = *new RE2(absl::StrCat(
-      R"((-?)(?:(\d+) (\d+)/(\d+)\b|)",  // 1 1/2, or
-      "(", kDecimal, ")",                // 1,234.5
+      R"((-?)(?:(\d+) (\d+)/(\d+)\b|)",                           // 1 1/2, or
+      "(", kDecimal, ")",                                         // 1,234.5
       R"((?:(?:[eE]| ?(?:×|x|\*) ?10\^\{?)([-+]?\d{1,3})\}?)?)",  // with a power of ten
       "(?: ?/ ?(-?(?:", kDecimal, ")))?)",                        // over another
       R"((?: ?(%|(?:percent|thousand|million|billion)\b))?)"));
@@ -60,8 +60,9 @@ std::string_view NextNumber(std::string_view text, size_t from) {
   std::string_view number;
   if (!NumberPattern().Match(text, from, text.size(), RE2::UNANCHORED, &number, 1)) return {};
   const size_t start = number.data() - text.data();
-  const bool joined = start > 0 && (absl::ascii_isalnum(text[start - 1]) || text[start - 1] == ')' ||
-                                    text[start - 1] == '.' || text[start - 1] == '-');
+  const bool joined =
+      start > 0 && (absl::ascii_isalnum(text[start - 1]) || text[start - 1] == ')' ||
+                    text[start - 1] == '.' || text[start - 1] == '-');
   // After a word or a number, "-" is a hyphen or a subtraction, and "." ends a sentence.
   if (joined && (number[0] == '-' || number[0] == '.')) number.remove_prefix(1);
   return number;
@@ -88,17 +89,44 @@ bool Close(long double a, long double b) {
 }  // namespace
 
 std::string PlainMath(std::string_view text) {
-  std::string plain = absl::StrReplaceAll(
-      text, {{"\u2212", "-"},     {"\u2013", "-"},      {"\u00a0", " "},     {"\u202f", ""},
-             {"\u2009", ""},      {"\\$", ""},          {"$", ""},           {"€", ""},
-             {"£", ""},           {"¥", ""},            {"₹", ""},           {"°", " degrees"},
-             {"½", " 1/2"},       {"¼", " 1/4"},        {"¾", " 3/4"},       {"π", "\\pi"},
-             {"\\%", "%"},        {"{,}", ","},         {"\\!", ""},         {"\\,", ""},
-             {"\\;", " "},        {"\\ ", " "},         {"~", " "},          {"\\(", ""},
-             {"\\)", ""},         {"\\[", ""},          {"\\]", ""},         {"\\left", ""},
-             {"\\right", ""},     {"\\dfrac", "\\frac"}, {"\\tfrac", "\\frac"}, {"\\times", "×"},
-             {"\\cdot", "×"},     {"\\approx", "="},    {"≈", "="},          {"\\displaystyle", ""},
-             {"\\\\", "\\\\"},    {"\r", ""}});
+  std::string plain = absl::StrReplaceAll(text, {{"\u2212", "-"},
+                                                 {"\u2013", "-"},
+                                                 {"\u00a0", " "},
+                                                 {"\u202f", ""},
+                                                 {"\u2009", ""},
+                                                 {"\\$", ""},
+                                                 {"$", ""},
+                                                 {"€", ""},
+                                                 {"£", ""},
+                                                 {"¥", ""},
+                                                 {"₹", ""},
+                                                 {"°", " degrees"},
+                                                 {"½", " 1/2"},
+                                                 {"¼", " 1/4"},
+                                                 {"¾", " 3/4"},
+                                                 {"π", "\\pi"},
+                                                 {"\\%", "%"},
+                                                 {"{,}", ","},
+                                                 {"\\!", ""},
+                                                 {"\\,", ""},
+                                                 {"\\;", " "},
+                                                 {"\\ ", " "},
+                                                 {"~", " "},
+                                                 {"\\(", ""},
+                                                 {"\\)", ""},
+                                                 {"\\[", ""},
+                                                 {"\\]", ""},
+                                                 {"\\left", ""},
+                                                 {"\\right", ""},
+                                                 {"\\dfrac", "\\frac"},
+                                                 {"\\tfrac", "\\frac"},
+                                                 {"\\times", "×"},
+                                                 {"\\cdot", "×"},
+                                                 {"\\approx", "="},
+                                                 {"≈", "="},
+                                                 {"\\displaystyle", ""},
+                                                 {"\\\\", "\\\\"},
+                                                 {"\r", ""}});
   static const LazyRE2 kStyled = {R"(\\(?:text|textbf|textrm|mathrm|mathbf|mbox) ?\{([^{}]*)\})"};
   static const LazyRE2 kDegrees = {R"(\^(?:\\circ|\{\\circ\}))"};
   static const LazyRE2 kSquareUnit = {R"((\d ?(?:[a-z]{2,}|m))(?:\^[23]|\^\{[23]\}|²|³))"};

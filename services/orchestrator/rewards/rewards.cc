@@ -9,7 +9,8 @@ namespace {
 
 // A reward's message reads on from its key.
 absl::Status Blame(std::string_view key, const absl::Status& status) {
-  return status.ok() ? status : absl::Status(status.code(), absl::StrCat(key, " ", status.message()));
+  return status.ok() ? status
+                     : absl::Status(status.code(), absl::StrCat(key, " ", status.message()));
 }
 
 }  // namespace

@@ -165,8 +165,9 @@ absl::Status RlLoop::CutFinishedSteps() {
     Step& step = steps_.at(number);
     v1::Batch batch = CutBatch(number, step.groups, spec_, step.summary);
     HONE_RETURN_IF_ERROR(record_.BatchCut(number, step.groups));
-    HONE_ASSIGN_OR_RETURN(step.delivery, ShipBatch(std::move(batch), spec_.rollout_transport().type(),
-                                                   folder_.batches()));
+    HONE_ASSIGN_OR_RETURN(
+        step.delivery,
+        ShipBatch(std::move(batch), spec_.rollout_transport().type(), folder_.batches()));
     cut_ = number;
     Dispatch();  // the trainer works while the rollouts are saved
     HONE_RETURN_IF_ERROR(record_.BatchShipped(number, step.groups));

@@ -43,7 +43,8 @@ class Journal {
       : file_(std::move(file)), run_id_(std::move(run_id)) {}
 
   absl::Status Open();
-  // In `sql`, ?1 is the run's id, and `values` are ?2 onwards. Gives the first value selected, or 0.
+  // In `sql`, ?1 is the run's id, and `values` are ?2 onwards. Gives the first value selected, or
+  // 0.
   absl::StatusOr<int64_t> Query(const char* sql, std::initializer_list<Value> values = {});
   absl::Status Execute(const char* sql, std::initializer_list<Value> values = {}) {
     return Query(sql, values).status();

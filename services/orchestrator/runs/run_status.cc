@@ -34,7 +34,8 @@ void RunStatus::Update(absl::FunctionRef<void(v1::Run&)> change) {
 std::optional<v1::Run> RunStatus::Next(std::optional<int64_t>& seen, absl::Duration wait) const {
   std::unique_lock lock(mutex_);
   if (!seen) seen = revision_ - 1;
-  if (!changed_.wait_for(lock, absl::ToChronoNanoseconds(wait), [&] { return revision_ > *seen; })) {
+  if (!changed_.wait_for(lock, absl::ToChronoNanoseconds(wait),
+                         [&] { return revision_ > *seen; })) {
     return std::nullopt;
   }
   const int64_t oldest = revision_ + 1 - std::ssize(history_);

@@ -38,14 +38,16 @@ WorkerPool::WorkerPool(v1::RunSpec spec, double lease_seconds, Metrics& metrics,
       on_news_(std::move(on_news)),
       trainers_(metrics.Gauge("hone_trainers", "Trainers that hold a lease.")),
       rollout_servers_(metrics.Gauge("hone_rollout_servers", "Rollout servers that hold a lease.")),
-      workers_lost_(metrics.Counter("hone_workers_lost_total", "Workers that failed or were lost.")) {}
+      workers_lost_(
+          metrics.Counter("hone_workers_lost_total", "Workers that failed or were lost.")) {}
 
 absl::StatusOr<v1::RegisterResponse> WorkerPool::Register(const v1::RegisterRequest& request) {
   if (request.role() != v1::WORKER_ROLE_TRAINER && request.role() != v1::WORKER_ROLE_ROLLOUT) {
     return BadInput("role must be WORKER_ROLE_TRAINER or WORKER_ROLE_ROLLOUT");
   }
   for (const std::string& text : {request.name(), request.address()}) {
-    if (text.empty() || text.size() > kMaxNameBytes || std::ranges::any_of(text, absl::ascii_iscntrl)) {
+    if (text.empty() || text.size() > kMaxNameBytes ||
+        std::ranges::any_of(text, absl::ascii_iscntrl)) {
       return BadInput("name and address must each be 1 to ", kMaxNameBytes, " bytes of plain text");
     }
   }

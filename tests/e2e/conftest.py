@@ -1,0 +1,21 @@
+import pytest
+from support.runs import Background, Project
+
+
+@pytest.fixture
+def project(tmp_path, tiny_model):
+    return Project(tmp_path, tiny_model)
+
+
+@pytest.fixture
+def start(bin_dir, tmp_path):
+    started = []
+
+    def start_program(program, *args, env=None):
+        stem = tmp_path / f"{program}-{len(started)}"
+        started.append(Background([bin_dir / program, *args], stem, env or {}))
+        return started[-1]
+
+    yield start_program
+    for program in started:
+        program.stop()

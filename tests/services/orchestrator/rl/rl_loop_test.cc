@@ -1,0 +1,250 @@
+// The loop against simulated workers that act in a seeded random order, come late and get lost.
+#include "services/orchestrator/rl/rl_loop.h"
+
+#include <deque>
+#include <fstream>
+#include <random>
+
+#include "cli/run/workloads.h"
+#include "common/spec/resolve.h"
+#include "common/transport/batch_transport.h"
+#include "gmock/gmock.h"
+#include "tests/support/scratch_folder.h"
+
+namespace hone {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kTrainer = 0;
+constexpr ModelShape kShape = {"tiny", "llama", "LlamaForCausalLM", 1, 16, 2, 2, 8, 16, 50};
+constexpr Workload kWorkload = {"tiny", /*prompts=*/3, /*group=*/2, /*prompt_len=*/4, 3};
+constexpr int64_t kRows = 12;
+
+struct Notes final : RunRecord {
+  absl::Status GroupsIssued(int64_t, std::span<const Group> groups, int64_t) override {
+    for (const Group& group : groups) issued.push_back(group.id);
+    return absl::OkStatus();
+  }
+  absl::Status BatchCut(int64_t step, std::span<const Group> groups) override {
+    for (const Group& group : groups) {
+      EXPECT_EQ(group.drop_reason, "");
+      batched.push_back(group.id);
+      for (const Sample& sample : group.samples) {
+        tokens.push_back(sample.trajectory.token_ids(0));
+        staleness = std::max(staleness, step - 1 - sample.oldest_version());
+      }
+    }
+    return absl::OkStatus();
+  }
+  absl::Status BatchShipped(int64_t, std::span<const Group>) override { return absl::OkStatus(); }
+  absl::Status StepTrained(const v1::StepSummary& summary, const v1::WeightVersion&) override {
+    EXPECT_EQ(summary.step(), ++steps);
+    return absl::OkStatus();
+  }
+  absl::Status Evaluated(const v1::Evaluation& evaluation, std::span<const Group> groups) override {
+    evaluated.push_back(evaluation.step());
+    EXPECT_EQ(evaluation.samples(), kRows);
+    for (const Group& group : groups) {
+      for (const v1::VersionSpan& span : group.samples.at(0).trajectory.versions()) {
+        EXPECT_EQ(span.version().step(), evaluation.step());
+      }
+    }
+    return absl::OkStatus();
+  }
+  void SetTotalSteps(int64_t total) override { total_steps = total; }
+  void FirstTokenSampled(double) override {}
+  void Warn(const std::string& message) override { ADD_FAILURE() << message; }
+
+  std::vector<int64_t> issued, batched, evaluated, tokens;
+  int64_t steps = 0, total_steps = 0, staleness = 0;
+};
+
+class Cluster {
+ public:
+  Cluster(const v1::RunSpec& spec, const RunInputs& inputs, int seed)
+      : spec_(spec),
+        random_(seed),
+        loop_(
+            spec, inputs,
+            [this](int64_t to, v1::WorkerCommand command) {
+              workers_.at(to).inbox.push_back(std::move(command));
+            },
+            notes_) {}
+
+  Notes Run() {
+    EXPECT_EQ(loop_.Start(), absl::OkStatus());
+    workers_[kTrainer];
+    loop_.SetTrainer(kTrainer);
+    for (int turn = 0; turn < 100'000 && !loop_.done() && !testing::Test::HasFailure(); ++turn) {
+      const auto chosen = std::next(workers_.begin(), random_() % workers_.size());
+      const int dice = random_() % 100;
+      if (dice < 3 && workers_.size() < 4) {
+        workers_[++last_server_];
+        loop_.AddServer(last_server_);
+      } else if (dice < 5 && chosen->first != kTrainer) {
+        const int64_t lost = workers_.extract(chosen).key();
+        loop_.RemoveServer(lost);
+      } else if (dice < 60) {
+        Obey(chosen->first, chosen->second);
+      } else {
+        FinishAGroup(chosen->first, chosen->second);
+      }
+      CheckInflight();
+    }
+    EXPECT_TRUE(loop_.done());
+    return notes_;
+  }
+
+ private:
+  struct Worker {
+    std::deque<v1::WorkerCommand> inbox;
+    int64_t version = 0;
+    std::vector<std::pair<v1::StartGroup, int64_t>> running;  // with the version at its start
+  };
+
+  void Obey(int64_t id, Worker& worker) {
+    if (worker.inbox.empty()) return;
+    const v1::WorkerCommand command = std::move(worker.inbox.front());
+    worker.inbox.pop_front();
+    if (command.has_start_group()) {
+      worker.running.emplace_back(command.start_group(), worker.version);
+    } else if (command.has_update_weights()) {
+      const v1::PublishedWeights& weights = command.update_weights().weights();
+      EXPECT_TRUE(fs::exists(weights.snapshot_path()));
+      worker.version = weights.version().step();
+      v1::WeightsUpdated reply;
+      *reply.mutable_version() = weights.version();
+      loop_.OnWeightsUpdated(id, reply);
+    } else {
+      EXPECT_EQ(ReceiveBatch(command.train_batch().delivery()).value().step(), ++worker.version);
+      const fs::path folder = RunFolder(spec_.output_dir()).broadcasts();
+      fs::create_directories(folder);
+      v1::BatchTrained reply;
+      reply.mutable_weights()->mutable_version()->set_step(worker.version);
+      reply.mutable_weights()->set_snapshot_path(
+          (folder / std::to_string(worker.version)).string());
+      std::ofstream(reply.weights().snapshot_path()) << "weights";
+      EXPECT_EQ(loop_.OnBatchTrained(reply), absl::OkStatus());
+    }
+  }
+
+  void FinishAGroup(int64_t id, Worker& worker) {
+    if (worker.running.empty()) return;
+    std::swap(worker.running[random_() % worker.running.size()], worker.running.back());
+    const auto [start, first_version] = worker.running.back();
+    worker.running.pop_back();
+    v1::GroupFinished reply;
+    reply.set_group_id(start.group_id());
+    for (const uint64_t seed : start.seeds()) {
+      v1::Trajectory& trajectory = *reply.add_trajectories();
+      for (const int64_t version : {first_version, worker.version}) {
+        trajectory.add_token_ids((seed + start.prompt_ids(0)) % kShape.vocab);
+        trajectory.add_logprobs(-1);
+        v1::VersionSpan& span = *trajectory.add_versions();
+        span.set_tokens(1);
+        span.mutable_version()->set_step(version);
+      }
+    }
+    EXPECT_EQ(loop_.OnGroupFinished(id, reply), absl::OkStatus());
+    if (random_() % 10 == 0) {
+      EXPECT_EQ(loop_.OnGroupFinished(id, reply), absl::OkStatus());
+    }
+  }
+
+  void CheckInflight() const {
+    if (!spec_.rollout().has_max_inflight_groups()) return;
+    int64_t inflight = 0;
+    for (const auto& [id, worker] : workers_) {
+      inflight += worker.running.size() +
+                  std::ranges::count_if(worker.inbox, &v1::WorkerCommand::has_start_group);
+    }
+    EXPECT_LE(inflight, spec_.rollout().max_inflight_groups());
+  }
+
+  const v1::RunSpec& spec_;
+  std::mt19937 random_;
+  std::map<int64_t, Worker> workers_;
+  int64_t last_server_ = kTrainer;
+  Notes notes_;
+  RlLoop loop_;
+};
+
+class RlLoopTest : public testing::Test {
+ protected:
+  RlLoopTest() { spec_.mutable_rollout_transport()->set_type(v1::ROLLOUT_TRANSPORT_TYPE_GRPC); }
+
+  Notes Simulate(v1::RunSpec spec, int seed) {
+    EXPECT_EQ(Resolve(spec), absl::OkStatus());
+    fs::remove_all(spec.output_dir());
+    return Cluster(spec, OpenRunInputs(spec).value(), seed).Run();
+  }
+
+  ScratchFolder folder_;
+  v1::RunSpec spec_ = WriteBenchInputs(kShape, kWorkload, folder_.path()).value();
+};
+
+TEST_F(RlLoopTest, TrainsEveryGroupOnceWithinTheStalenessBoundWhateverTheWorkersDo) {
+  spec_.set_max_steps(7);
+  const Notes reference = Simulate(spec_, 0);
+  ASSERT_EQ(reference.issued.size(), 7 * kWorkload.prompts);
+  std::set<int64_t> stalenesses;
+  for (int seed = 0; seed < 240 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    v1::RunSpec spec = spec_;
+    spec.mutable_rollout()->set_max_staleness(seed % 3);
+    if (seed % 5 < 2) spec.mutable_rollout()->set_max_inflight_groups(1 + seed % 4);
+    const bool evaluate = seed % 2 == 1;
+    if (evaluate) {
+      spec.mutable_eval()->mutable_data()->set_path(spec.data().path());
+      spec.mutable_eval()->set_interval(3);
+    }
+    const Notes notes = Simulate(spec, seed);
+    EXPECT_EQ(notes.steps, 7);
+    EXPECT_EQ(notes.batched, reference.issued);
+    EXPECT_EQ(notes.tokens, reference.tokens);
+    EXPECT_LE(notes.staleness, seed % 3);
+    EXPECT_EQ(notes.evaluated,
+              (evaluate ? std::vector<int64_t>{0, 3, 6, 7} : std::vector<int64_t>{}));
+    stalenesses.insert(notes.staleness);
+  }
+  EXPECT_THAT(stalenesses, testing::ElementsAre(0, 1, 2));
+}
+
+TEST_F(RlLoopTest, EpochsEndWithAShortStepAndOneLastEvaluation) {
+  spec_.clear_max_steps();
+  spec_.set_epochs(2);
+  spec_.mutable_eval()->mutable_data()->set_path(spec_.data().path());
+  for (const auto [per_step, steps] : {std::array{5, 5}, {6, 4}, {100, 1}}) {
+    spec_.mutable_rollout()->set_prompts_per_step(per_step);
+    const Notes notes = Simulate(spec_, per_step);
+    EXPECT_EQ(notes.batched.size(), 2 * kRows);
+    EXPECT_EQ(notes.total_steps, steps);
+    EXPECT_THAT(notes.evaluated, testing::ElementsAre(0, steps));
+  }
+}
+
+TEST(WeightRelay, KeepsASnapshotUntilEveryServerHasMovedOn) {
+  const ScratchFolder folder;
+  WeightRelay relay([](int64_t, v1::WorkerCommand) {}, folder.path());
+  relay.AddServer(1);
+  relay.AddServer(2);
+  for (const int version : {1, 2, 3}) {
+    v1::PublishedWeights weights;
+    weights.mutable_version()->set_step(version);
+    weights.set_snapshot_path((folder.path() / std::to_string(version)).string());
+    std::ofstream(weights.snapshot_path()) << "weights";
+    relay.Publish(weights);
+  }
+  const auto files = [&] { return std::distance(fs::directory_iterator(folder.path()), {}); };
+  relay.Acknowledge(1, 3);
+  EXPECT_EQ(files(), 3);
+  relay.Acknowledge(2, 1);
+  EXPECT_EQ(files(), 2);
+  relay.RemoveServer(2);
+  EXPECT_EQ(files(), 1);
+  EXPECT_TRUE(fs::exists(folder.path() / "3"));
+}
+
+}  // namespace
+}  // namespace hone
