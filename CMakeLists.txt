@@ -12,6 +12,15 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
+if(HONE_CUDA)
+  # Ampere, Ada, Hopper with its own instructions, and RTX 50. Others compile the PTX when they start.
+  set(CMAKE_CUDA_ARCHITECTURES 80 89-real 90a-real 120-real CACHE STRING "")
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+  set(CMAKE_CUDA_STANDARD 20)
+  enable_language(CUDA)
+endif()
+
 # The prebuilt gRPC and Abseil link only against code that defines NDEBUG, in any build type.
 add_compile_definitions(NDEBUG)
 

@@ -10,11 +10,12 @@ function(_hone_configure target tensors)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare>)
-  target_link_libraries(${target} PUBLIC ${ARGN})
   if(tensors)
+    # First, so that a wheel's headers come before those of a LibTorch in the environment.
     target_link_libraries(${target} PUBLIC LibTorch::LibTorch)
     target_precompile_headers(${target} REUSE_FROM hone_aten_pch)
   endif()
+  target_link_libraries(${target} PUBLIC ${ARGN})
 endfunction()
 
 # hone_library(NAME [TENSORS] DEPS ...): hone_NAME, from this folder's .cc files but main.cc.

@@ -30,6 +30,7 @@ def hone(bin_dir):
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    from support.tiny_models import save_tiny_model
+    from support.runs import DEVICE
+    from support.tiny_models import GPU_SIZES, save_tiny_model
 
-    return save_tiny_model(tmp_path_factory.mktemp("tiny-llama"))
+    return save_tiny_model(tmp_path_factory.mktemp("tiny-llama"), **(GPU_SIZES if DEVICE == "cuda" else {}))

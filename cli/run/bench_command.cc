@@ -6,6 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "cli/run/commands.h"
 #include "cli/run/supervisor.h"
 #include "cli/run/workloads.h"
@@ -65,17 +66,20 @@ absl::Status CheckOverrides(const v1::RunSpec& rules, const v1::RunSpec& spec) {
 }
 
 Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec,
-             const LocalRunOutcome& outcome, std::span<const v1::StepSummary> timed) {
+             const LocalRunOutcome& outcome, absl::Time start_time,
+             std::span<const v1::StepSummary> timed) {
   workload.prompts = spec.rollout().prompts_per_step();
   workload.group = spec.rollout().group_size();
   workload.completion_len =
       std::min<int64_t>(spec.rollout().max_tokens(), spec.model().seq_len() - workload.prompt_len);
+  workload.shortest = spec.model().debug().shortest_completion();
   const double flops = StepFlops(shape, workload, spec.model().has_lora());
   const double seconds = Median(timed, &v1::StepSummary::seconds);
   const int64_t peak_bytes = timed.back().has_peak_device_bytes()
                                  ? timed.back().peak_device_bytes()
                                  : outcome.peak_memory_bytes + OwnPeakMemoryBytes();
   const v1::Run& run = outcome.run;
+  const absl::Time first_token = absl::FromUnixSeconds(run.first_token_time().seconds()) + absl::Nanoseconds(run.first_token_time().nanos());
   return {{"shape", shape.name},
           {"workload", workload.name},
           {"device", run.device()},
@@ -85,6 +89,8 @@ Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec
           {"tokens_per_s", Median(timed, &v1::StepSummary::tokens) / seconds},
           {"flops", flops},
           {"mfu", run.has_peak_flops() ? Json(flops / seconds / run.peak_flops()) : Json()},
+          {"mismatch_kl", Median(timed, &v1::StepSummary::mismatch_kl)},
+          {"first_token_s", absl::ToDoubleSeconds(first_token - start_time)},
           {"peak_gib", peak_bytes / kBytesPerGib}};
 }
 
@@ -126,6 +132,7 @@ absl::Status BenchCommand(const std::string& shape_name, const std::string& work
     return BadInput("output_dir: ", spec.output_dir(), " is not empty");
   }
   HONE_RETURN_IF_ERROR(folder.Create(SpecToYaml(spec)));
+  const absl::Time start_time = absl::Now();
   const LocalRunOutcome outcome = RunLocally(spec);
   HONE_RETURN_IF_ERROR(outcome.status);
   if (outcome.run.state() != v1::RUN_STATE_SUCCEEDED) return absl::CancelledError("stopped");
@@ -136,7 +143,7 @@ absl::Status BenchCommand(const std::string& shape_name, const std::string& work
     return BadInput("with these overrides groups were left out of training, so the step's time ",
                     "would not be that of the workload");
   }
-  Json result = Measure(shape, workload, spec, outcome, timed);
+  Json result = Measure(shape, workload, spec, outcome, start_time, timed);
   result["overrides"] = std::vector(overrides.begin(), overrides.end());
   if (json) {
     std::cout << DumpJson(result) << "\n";

@@ -1,6 +1,7 @@
 #include "cli/run/workloads.h"
 
 #include <array>
+#include <cmath>
 #include <string>
 
 #include "absl/strings/str_format.h"
@@ -19,8 +20,9 @@ constexpr std::array<ModelShape, 3> kShapes = {{
     {"qwen3-4b", "qwen3", "Qwen3ForCausalLM", 36, 2560, 32, 8, 128, 9728, 151936},
 }};
 
-constexpr std::array<Workload, 3> kWorkloads = {{
+constexpr std::array<Workload, 4> kWorkloads = {{
     {"math", 32, 8, 256, 512},
+    {"math-spread", 32, 8, 256, 2048, 32},
     {"long-prompt", 8, 16, 2048, 128},
     {"laptop", 2, 8, 96, 32},
 }};
@@ -54,8 +56,9 @@ std::string ConfigJson(const ModelShape& shape) {
 // The word "wN" is token N.
 std::string TokenizerJson(int64_t vocab) {
   std::string words;
-  for (int64_t id = 0; id < vocab; ++id)
+  for (int64_t id = 0; id < vocab; ++id) {
     absl::StrAppend(&words, id > 0 ? "," : "", "\"w", id, "\":", id);
+  }
   return absl::StrCat(
       R"({"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"},)",
       R"("model": {"type": "WordLevel", "unk_token": "w0", "vocab": {)", words, "}}}");
@@ -98,6 +101,9 @@ absl::StatusOr<v1::RunSpec> WriteBenchInputs(const ModelShape& shape, const Work
   spec.mutable_model()->set_seq_len(workload.prompt_len + workload.completion_len);
   spec.mutable_model()->mutable_lora()->set_rank(16);
   spec.mutable_model()->mutable_debug()->set_random_init(true);
+  if (workload.shortest > 0) {
+    spec.mutable_model()->mutable_debug()->set_shortest_completion(workload.shortest);
+  }
   spec.mutable_data()->set_path(prompts.string());
   spec.add_rewards()->set_type(v1::REWARD_TYPE_RANDOM);
   spec.mutable_rollout()->set_prompts_per_step(workload.prompts);
@@ -113,9 +119,17 @@ double StepFlops(const ModelShape& shape, const Workload& workload, bool frozen_
   const double body_params = shape.layers * (attention_params + 3 * shape.hidden * shape.mlp);
   const double head_params = shape.hidden * shape.vocab;
   const double prompt_tokens = workload.prompts * workload.prompt_len;
-  const double new_tokens = workload.prompts * workload.group * workload.completion_len;
-  const double pairs = prompt_tokens * workload.prompt_len / 2 +
-                       new_tokens * (workload.prompt_len + workload.completion_len / 2.0);
+  // The means of a completion's length and of its square.
+  const auto mean_power = [&](int power) {
+    const double most = std::pow(workload.completion_len, power);
+    if (workload.shortest == 0 || workload.shortest >= workload.completion_len) return most;
+    const double least = std::pow(workload.shortest, power);
+    return (most - least) / std::log(most / least);
+  };
+  const double sequences = workload.prompts * workload.group;
+  const double new_tokens = sequences * mean_power(1);
+  const double pairs =
+      (prompt_tokens / 2 + new_tokens) * workload.prompt_len + sequences * mean_power(2) / 2;
 
   // One forward pass of each. Sampling takes one; training takes another, and the backward pass.
   const double linear = 2 * (body_params * (prompt_tokens + new_tokens) + head_params * new_tokens);

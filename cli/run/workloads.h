@@ -17,10 +17,11 @@ struct ModelShape {
   int64_t layers, hidden, heads, kv_heads, head_dim, mlp, vocab;
 };
 
-// One GRPO step in which every completion runs to its full length.
+// One GRPO step.
 struct Workload {
   std::string_view name;
   int64_t prompts, group, prompt_len, completion_len;
+  int64_t shortest = 0;  // if set, lengths are spread from this up, evenly on a log scale
 };
 
 // The error lists the names that there are.

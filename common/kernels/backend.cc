@@ -5,12 +5,15 @@
 #include <cstdlib>
 #include <fstream>
 #include <limits>
+#include <map>
+#include <mutex>
 
 #include "absl/strings/match.h"
 #include "common/base/status.h"
 #include "common/kernels/cpu/cpu_kernels.h"
 
 #ifdef HONE_CUDA
+#include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 
@@ -32,31 +35,39 @@ int64_t FreeHostBytes() {
 
 #ifdef HONE_CUDA
 
-cudaDeviceProp GpuProperties() {
-  cudaDeviceProp properties;
-  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, 0));
-  return properties;
-}
+const cudaDeviceProp& GpuProperties() { return *at::cuda::getDeviceProperties(0); }
 
 bool HasGpu() { return c10::cuda::device_count() > 0; }
 
-absl::StatusOr<Backend> GpuBackend(at::ScalarType dtype) {
+// Matrices keep a reference to their kernels, so these are never freed.
+const Kernels* Bf16Kernels(const KernelOptions& options) {
+  static std::mutex mutex;
+  static auto& kernels = *new std::map<KernelOptions, CudaKernels>;
+  const std::lock_guard lock(mutex);
+  return &kernels.try_emplace(options, options).first->second;
+}
+
+absl::StatusOr<Backend> GpuBackend(at::ScalarType dtype, const KernelOptions& options) {
   if (!HasGpu()) return BadInput("device is cuda, but no GPU is visible. Set device=cpu.");
-  static const CudaKernels bf16_kernels;
+  const at::Device device(at::kCUDA, 0);
   static const ReferenceKernels fp32_kernels;
-  if (dtype == at::kBFloat16 && GpuProperties().major < 8) {
-    return BadInput("bfloat16 needs an Ampere GPU or later, and this is a ", GpuProperties().name,
+  if (dtype == at::kFloat) return Backend{device, dtype, &fp32_kernels};
+  const cudaDeviceProp& gpu = GpuProperties();
+  if (gpu.major < 8) {
+    return BadInput("bfloat16 needs an Ampere GPU or later, and this is a ", gpu.name,
                     ". Set model.dtype=float32.");
   }
-  return Backend{at::Device(at::kCUDA, 0), dtype,
-                 dtype == at::kBFloat16 ? &bf16_kernels : &fp32_kernels};
+  if (options.fp8 && gpu.major != 9) {
+    return BadInput("model.fp8 needs a Hopper GPU, and this is a ", gpu.name);
+  }
+  return Backend{device, dtype, Bf16Kernels(options)};
 }
 
 #else
 
 bool HasGpu() { return false; }
 
-absl::StatusOr<Backend> GpuBackend(at::ScalarType /*dtype*/) {
+absl::StatusOr<Backend> GpuBackend(at::ScalarType /*dtype*/, const KernelOptions& /*options*/) {
   return BadInput("device is cuda, but this hone was built for CPUs. Build it with `make CUDA=1`.");
 }
 
@@ -106,8 +117,11 @@ std::optional<double> Backend::PeakFlops() const {
 }
 
 absl::StatusOr<Backend> ChooseBackend(std::optional<at::DeviceType> device,
-                                      std::optional<at::ScalarType> dtype) {
-  if (device ? *device == at::kCUDA : HasGpu()) return GpuBackend(dtype.value_or(at::kBFloat16));
+                                      std::optional<at::ScalarType> dtype,
+                                      const KernelOptions& options) {
+  if (device ? *device == at::kCUDA : HasGpu()) {
+    return GpuBackend(dtype.value_or(at::kBFloat16), options);
+  }
   if (dtype.value_or(at::kFloat) != at::kFloat) {
     return BadInput("model.dtype is bfloat16, but the device is a CPU, which computes in float32");
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/kernels/kernel_options.h"
 #include "common/kernels/kernels.h"
 
 namespace hone {
@@ -26,7 +27,8 @@ struct Backend {
 
 // What is not given is chosen: a GPU if there is one, bf16 on a GPU and fp32 on a CPU.
 absl::StatusOr<Backend> ChooseBackend(std::optional<at::DeviceType> device,
-                                      std::optional<at::ScalarType> dtype);
+                                      std::optional<at::ScalarType> dtype,
+                                      const KernelOptions& options = {});
 
 // Sets up memory and threads for tensor work. Call it first in `main`.
 void PrepareProcessForTensors();

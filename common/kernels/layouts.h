@@ -17,6 +17,15 @@ struct PackedSegment {
 
 inline constexpr int32_t kPageTokens = 16;
 
+template <typename T>
+constexpr T CeilDiv(T count, T size) {
+  return (count + size - 1) / size;
+}
+
+constexpr int64_t RoundUp(int64_t count, int64_t size) { return CeilDiv(count, size) * size; }
+
+constexpr int32_t PagesFor(int32_t tokens) { return CeilDiv(tokens, kPageTokens); }
+
 // Consecutive tokens in the KV cache.
 struct PagedTokens {
   std::vector<int32_t> pages;

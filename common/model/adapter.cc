@@ -44,11 +44,36 @@ absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
     auto weight = weights.begin();
     for (AdapterSite& site : sites) {
       const Weight& a = *weight++;
-      if (!site.modules.empty()) site.a = loader.Project(a);
-      for (AdapterSite::Module& module : site.modules) module.b = loader.Project(*weight++);
+      if (site.modules.empty()) continue;
+      const bool plain = loader.backend.kernels->FinishesProjections(config.rank);
+      site.a = loader.Project(a);
+      if (plain) site.a_value = a.value;
+      for (AdapterSite::Module& module : site.modules) {
+        if (plain) site.b_values.push_back({module.first_output, weight->value});
+        module.b = loader.Project(*weight++);
+      }
     }
   }
   return adapter;
+}
+
+void Adapter::StackOn(const std::function<const Matrix&(int64_t layer, Site site)>& base,
+                      StackSide side) {
+  for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
+    for (int index = 0; index < kSiteCount; ++index) {
+      AdapterSite& site = layers_[layer][index];
+      if (!site.a_value.defined()) continue;
+      site.stacked = base(layer, static_cast<Site>(index)).Stack(site.a_value.size(0), side);
+      if (!site.stacked) continue;
+      stacked_from_.push_back(site.a_value);
+      stacked_to_.push_back(site.stacked->added_rows);
+    }
+  }
+  Restack();
+}
+
+void Adapter::Restack() const {
+  if (!stacked_to_.empty()) at::_foreach_copy_(stacked_to_, stacked_from_);
 }
 
 }  // namespace hone

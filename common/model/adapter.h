@@ -29,6 +29,12 @@ struct AdapterSite {
   std::vector<Module> modules;
   int64_t rank = 0;
   float scale = 0;
+
+  // These are kept only where the kernels finish projections, and so read the plain tensors.
+  Tensor a_value;
+  std::vector<Projected::Module> b_values;
+  // A copy of A beside the base matrix, if the adapter was stacked on it.
+  std::optional<StackedMatrix> stacked;
 };
 
 // PEFT's name for a module's matrix, where `which` is 'A' or 'B'.
@@ -42,8 +48,16 @@ class Adapter {
 
   const AdapterSite& site(int64_t layer, Site site) const { return layers_[layer][site]; }
 
+  // Copies each A beside its base matrix, where that has room, so that one product serves both.
+  // The adapter may then be used with that base alone. Below suits training, and above sampling.
+  void StackOn(const std::function<const Matrix&(int64_t layer, Site site)>& base, StackSide side);
+  // Call it whenever the weights have changed.
+  void Restack() const;
+
  private:
   std::vector<std::array<AdapterSite, kSiteCount>> layers_;
+  std::vector<Tensor> stacked_from_;
+  std::vector<Tensor> stacked_to_;
 };
 
 // Rows [begin, end) of a pass use this adapter. Rows in no range use the base model.

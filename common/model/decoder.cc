@@ -11,22 +11,38 @@ LmHead::LmHead(const Kernels* kernels, RmsNorm norm, std::shared_ptr<Projection>
       projection_(std::move(projection)),
       vocab_(vocab) {}
 
-LmHead::Output LmHead::Forward(const Stream& stream, const Tensor& rows) const {
-  const auto select = [&](const Tensor& x) { return rows.defined() ? x.index_select(0, rows) : x; };
-  const Normed input = kernels_->AddRmsNorm(select(stream.residual), select(stream.delta), norm_);
-  const Tensor logits =
-      at::empty({input.normed.size(0), vocab_}, input.normed.options().dtype(at::kFloat));
-  projection_->matrix->Apply(input.normed, logits, {});
-  return {input, logits};
+Normed LmHead::Norm(const Stream& stream, const Tensor& rows) const {
+  const auto select = [&](const Tensor& x) {
+    return rows.defined() && x.defined() ? x.index_select(0, rows) : x;
+  };
+  Projected delta = stream.delta;
+  delta.value = select(delta.value);
+  delta.low_rank = select(delta.low_rank);
+  return kernels_->AddRmsNorm(select(stream.residual), delta, norm_);
 }
 
-Tensor LmHead::Backward(const Tensor& grad_logits, const Normed& input) const {
-  if (projection_->grad.defined()) {
-    kernels_->MatMul(grad_logits.t(), input.normed, projection_->grad, {.accumulate = true});
-  }
-  const Tensor grad_normed = at::empty_like(input.normed);
-  projection_->matrix->ApplyTransposed(grad_logits, grad_normed, {});
-  return kernels_->AddRmsNormBackward(grad_normed, /*grad_sum=*/{}, input.sum, norm_);
+Tensor LmHead::Logits(const Tensor& normed, const Tensor& buffer) const {
+  Tensor logits = buffer.defined()
+                      ? buffer.narrow(0, 0, normed.size(0))
+                      : at::empty({normed.size(0), vocab_}, normed.options().dtype(at::kFloat));
+  projection_->matrix->Apply(normed, logits, {});
+  return logits;
+}
+
+void LmHead::AddWeightGradient(const Tensor& slope, const Tensor& scale,
+                               const Tensor& normed) const {
+  kernels_->MatMul(slope.t(), (normed * scale.unsqueeze(1)).to(normed.scalar_type()),
+                   projection_->grad, {.accumulate = true});
+}
+
+void LmHead::SlopeOfNormed(const Tensor& slope, const Tensor& out) const {
+  projection_->matrix->ApplyTransposed(slope, out, {});
+}
+
+Tensor LmHead::NormBackward(const Tensor& normed_slope, const Tensor& scale,
+                            const Normed& input) const {
+  return kernels_->AddRmsNormBackward(normed_slope.mul_(scale.unsqueeze(1)), /*grad_sum=*/{},
+                                      input.sum, norm_);
 }
 
 absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Load(const ModelConfig& config,
@@ -61,12 +77,25 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Load(const ModelConfig& config
 
 Pass Decoder::BeginPass(const std::vector<int64_t>& tokens, const std::vector<int64_t>& positions,
                         const Adapter* adapter) const {
-  const Tensor angles = at::outer(ToDevice(positions, backend_.device), inverse_frequencies_);
-  const float factor = config_.rope.attention_factor;
-  Pass pass = {.tokens = ToDevice(tokens, backend_.device),
-               .rotation = {angles.cos() * factor, angles.sin() * factor}};
-  if (adapter != nullptr) pass.adapters = {{0, static_cast<int64_t>(tokens.size()), adapter}};
+  return BeginPass(ToDevice(tokens, backend_.device), ToDevice(positions, backend_.device),
+                   adapter);
+}
+
+Pass Decoder::BeginPass(Tensor tokens, const Tensor& positions, const Adapter* adapter) const {
+  const Tensor angles = at::outer(positions, inverse_frequencies_);
+  Pass pass = {.tokens = std::move(tokens), .rotation = {angles.cos(), angles.sin()}};
+  if (const float factor = config_.rope.attention_factor; factor != 1) {
+    pass.rotation.cos.mul_(factor);
+    pass.rotation.sin.mul_(factor);
+  }
+  if (adapter != nullptr) pass.adapters = {{0, positions.size(0), adapter}};
   return pass;
+}
+
+void Decoder::Carry(Adapter& adapter, StackSide side) const {
+  adapter.StackOn([this](int64_t layer,
+                         Site site) -> const Matrix& { return layers_[layer].linear(site).base(); },
+                  side);
 }
 
 Stream Decoder::Embed(const Pass& pass) const {

@@ -14,19 +14,22 @@ namespace hone {
 // The final norm and the product with the vocabulary, on the rows that predict a token.
 class LmHead {
  public:
-  struct Output {
-    Normed input;
-    Tensor logits;  // [rows, vocab], fp32
-  };
-
   LmHead() = default;
   LmHead(const Kernels* kernels, RmsNorm norm, std::shared_ptr<Projection> projection,
          int64_t vocab);
 
   // rows: int64 indexes into the stream, or undefined for all of it.
-  Output Forward(const Stream& stream, const Tensor& rows) const;
-  // The gradient of the stream at those rows.
-  Tensor Backward(const Tensor& grad_logits, const Normed& input) const;
+  Normed Norm(const Stream& stream, const Tensor& rows) const;
+  // [rows, vocab], fp32, in `buffer` if that is given.
+  Tensor Logits(const Tensor& normed, const Tensor& buffer = {}) const;
+
+  // The gradient of the logits is a row of `slope` times a number, so each part of the backward
+  // pass scales whatever is smallest.
+  bool trainable() const { return projection_->grad.defined(); }
+  void AddWeightGradient(const Tensor& slope, const Tensor& scale, const Tensor& normed) const;
+  void SlopeOfNormed(const Tensor& slope, const Tensor& out) const;
+  // The gradient of the stream at the rows of `input`.
+  Tensor NormBackward(const Tensor& normed_slope, const Tensor& scale, const Normed& input) const;
 
  private:
   const Kernels* kernels_ = nullptr;
@@ -48,6 +51,13 @@ class Decoder {
   // A pass with no attention planned yet. `adapter` may be null.
   Pass BeginPass(const std::vector<int64_t>& tokens, const std::vector<int64_t>& positions,
                  const Adapter* adapter) const;
+  // The same from int64 tensors on the device.
+  Pass BeginPass(Tensor tokens, const Tensor& positions, const Adapter* adapter) const;
+  AttentionShape attention_shape() const {
+    return {config_.heads, config_.kv_heads, config_.head_dim, backend_.device};
+  }
+  // See Adapter::StackOn.
+  void Carry(Adapter& adapter, StackSide side) const;
 
   Stream Embed(const Pass& pass) const;
   void EmbedBackward(const Tensor& grad, const Pass& pass) const;

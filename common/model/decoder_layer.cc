@@ -34,11 +34,6 @@ absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64
   return layer;
 }
 
-int64_t DecoderLayer::SavedValuesPerToken(const ModelConfig& config) {
-  return 4 * config.hidden + 3 * (config.heads + config.kv_heads) * config.head_dim +
-         3 * config.mlp;
-}
-
 Stream DecoderLayer::Forward(const Stream& in, const Pass& pass, Saved& saved) const {
   const Kernels& kernels = *backend_.kernels;
   const auto project = [&](Site site, const Tensor& x) {
@@ -48,8 +43,7 @@ Stream DecoderLayer::Forward(const Stream& in, const Pass& pass, Saved& saved) c
   const Normed first = kernels.AddRmsNorm(in.residual, in.delta, attention_norm_);
   saved.before_attention = first.sum;
   saved.fused_qkv = project(kQkv, first.normed);
-  saved.qkv = kernels.SplitQkv(saved.fused_qkv, heads_, pass.rotation);
-  const Tensor mixed = project(kAttentionOutput, Attend(pass, saved).flatten(1));
+  const Projected mixed = project(kAttentionOutput, Attend(pass, saved).flatten(1));
 
   const Normed second = kernels.AddRmsNorm(first.sum, mixed, mlp_norm_);
   saved.before_mlp = second.sum;
@@ -58,10 +52,11 @@ Stream DecoderLayer::Forward(const Stream& in, const Pass& pass, Saved& saved) c
 }
 
 Tensor DecoderLayer::Attend(const Pass& pass, Saved& saved) const {
-  if (!pass.states.empty()) {
-    backend_.kernels->StoreKv(saved.qkv, pass.slots, pass.states[index_].kv);
-  }
-  if (pass.paged) return pass.paged->Forward(saved.qkv.q, pass.states[index_].kv);
+  const Kernels& kernels = *backend_.kernels;
+  saved.qkv = pass.states.empty() ? kernels.SplitQkv(saved.fused_qkv, heads_, pass.rotation)
+                                  : kernels.SplitAndStoreQkv(saved.fused_qkv, heads_, pass.rotation,
+                                                             pass.slots, pass.states[index_].kv);
+  if (pass.paged != nullptr) return pass.paged->Forward(saved.qkv.q, pass.states[index_].kv);
   saved.attended = pass.packed->Forward(saved.qkv);
   return saved.attended.out;
 }
@@ -86,15 +81,12 @@ Tensor DecoderLayer::Backward(const Tensor& grad, const Pass& pass, const Saved&
                                     attention_norm_);
 }
 
-LayerState DecoderLayer::AllocateState(int64_t pages) const {
-  const auto pool = [&] {
-    return at::empty({pages * kPageTokens, heads_.kv_heads, heads_.dim}, backend_.options());
+LayerState DecoderLayer::AllocateState(int64_t pages, bool fp8) const {
+  const auto pool = [&](int64_t width, at::ScalarType type) {
+    return at::empty({pages * kPageTokens, heads_.kv_heads, width}, backend_.options().dtype(type));
   };
-  return {{pool(), pool()}};
-}
-
-int64_t DecoderLayer::StateBytesPerPage() const {
-  return int64_t{2} * kPageTokens * heads_.kv_heads * heads_.dim * backend_.value_bytes();
+  const at::ScalarType type = fp8 ? at::kFloat8_e4m3fn : backend_.dtype;
+  return {{pool(heads_.dim, type), pool(heads_.dim, type), fp8 ? pool(2, at::kFloat) : Tensor()}};
 }
 
 }  // namespace hone

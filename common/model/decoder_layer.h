@@ -14,24 +14,22 @@ class DecoderLayer {
   struct Saved {
     std::array<Linear::Saved, kSiteCount> linears;
     Tensor before_attention;
-    Tensor fused_qkv;
+    Projected fused_qkv;
     Qkv qkv;
     Attended attended;
     Tensor before_mlp;
-    Tensor gate_up;
+    Projected gate_up;
   };
 
   static absl::StatusOr<DecoderLayer> Load(const ModelConfig& config, int64_t index,
                                            const WeightLoader& loader);
-  // The values in Saved for each token.
-  static int64_t SavedValuesPerToken(const ModelConfig& config);
 
   Stream Forward(const Stream& in, const Pass& pass, Saved& saved) const;
   // From the gradient of the stream after this layer to that before it, if `need_input` is set.
   Tensor Backward(const Tensor& grad, const Pass& pass, const Saved& saved, bool need_input) const;
 
-  LayerState AllocateState(int64_t pages) const;
-  int64_t StateBytesPerPage() const;
+  const Linear& linear(Site site) const { return linears_[site]; }
+  LayerState AllocateState(int64_t pages, bool fp8) const;
 
  private:
   Tensor Attend(const Pass& pass, Saved& saved) const;

@@ -13,33 +13,42 @@ Tensor Columns(const Tensor& x, int64_t first, int64_t count) {
   return x.size(1) == count ? x : x.narrow(1, first, count);
 }
 
-Tensor ApplyAdapter(const AdapterSite& site, const Tensor& x, const Tensor& y) {
-  const auto modules = static_cast<int64_t>(site.modules.size());
-  Tensor low_rank = at::empty({x.size(0), modules * site.rank}, x.options());
-  site.a.matrix->Apply(x, low_rank, {.scale = site.scale});
-  for (int64_t i = 0; i < modules; ++i) {
-    const AdapterSite::Module& module = site.modules[i];
-    module.b.matrix->Apply(Columns(low_rank, i * site.rank, site.rank),
-                           Columns(y, module.first_output, module.outputs), kAdd);
-  }
-  return low_rank;
+Tensor LowRank(const AdapterSite& site, const Tensor& x) {
+  return site.a.matrix->Times(x, /*transposed=*/false, std::ssize(site.modules) * site.rank);
 }
 
-// Returns the gradient of A * x.
-Tensor AdapterBackward(const Kernels& kernels, const AdapterSite& site, const Tensor& grad,
-                       const Tensor& x, const Tensor& low_rank) {
-  Tensor grad_low_rank = at::empty_like(low_rank);
-  for (int64_t i = 0; i < static_cast<int64_t>(site.modules.size()); ++i) {
+void AddAdapter(const AdapterSite& site, const Tensor& low_rank, const Tensor& y) {
+  for (int64_t i = 0; i < std::ssize(site.modules); ++i) {
+    const AdapterSite::Module& module = site.modules[i];
+    module.b.matrix->Apply(Columns(low_rank, i * site.rank, site.rank),
+                           Columns(y, module.first_output, module.outputs), {site.scale, true});
+  }
+}
+
+// W * x and A * x from one product, with W's part aligned for the kernel that reads it.
+void ApplyStacked(const StackedMatrix& stacked, const Tensor& x, int64_t outputs, Projected& y) {
+  const int64_t added = stacked.added_rows.size(0);
+  const int64_t room = RoundUp(added, 64);
+  const Tensor both = at::empty({x.size(0), outputs + room}, x.options());
+  const bool above = stacked.side == StackSide::kAbove;
+  stacked.matrix->Apply(x, both.narrow(1, above ? room - added : 0, outputs + added), {});
+  y.value = both.narrow(1, above ? room : 0, outputs);
+  y.low_rank = both.narrow(1, above ? room - added : outputs, added);
+}
+
+// Fills in the gradient of A * x, and adds to those of A and B.
+void AdapterBackward(const Kernels& kernels, const AdapterSite& site, const Tensor& grad,
+                     const Tensor& x, const Tensor& low_rank, const Tensor& grad_low_rank) {
+  for (int64_t i = 0; i < std::ssize(site.modules); ++i) {
     const AdapterSite::Module& module = site.modules[i];
     const Tensor grad_output = Columns(grad, module.first_output, module.outputs);
     module.b.matrix->ApplyTransposed(grad_output, Columns(grad_low_rank, i * site.rank, site.rank),
                                      {.scale = site.scale});
     if (!module.b.grad.defined()) continue;
     kernels.MatMul(grad_output.t(), Columns(low_rank, i * site.rank, site.rank), module.b.grad,
-                   kAdd);
+                   {site.scale, true});
   }
   if (site.a.grad.defined()) kernels.MatMul(grad_low_rank.t(), x, site.a.grad, kAdd);
-  return grad_low_rank;
 }
 
 }  // namespace
@@ -49,18 +58,43 @@ Linear::Linear(const WeightLoader& loader, int64_t layer, Site site, Weight weig
       layer_(layer),
       site_(site),
       outputs_(weight.value.size(0)),
-      base_(loader.Project(std::move(weight))),
+      base_{kernels_->LayerMatrix(weight.value, /*frozen=*/!weight.grad.defined()), weight.grad},
       bias_(std::move(bias)) {}
 
-Tensor Linear::Forward(const Tensor& x, std::span<const AdapterRows> adapters, Saved& saved) const {
-  Tensor y = at::empty({x.size(0), outputs_}, x.options());
-  if (bias_.value.defined()) y.copy_(bias_.value);
-  base_.matrix->Apply(x, y, {.accumulate = bias_.value.defined()});
+const AdapterSite* Linear::Deferred(std::span<const AdapterRows> adapters, int64_t rows) const {
+  if (adapters.size() != 1 || adapters[0].end - adapters[0].begin != rows) return nullptr;
+  const AdapterSite& site = adapters[0].adapter->site(layer_, site_);
+  return site.b_values.empty() ? nullptr : &site;
+}
+
+Projected Linear::Forward(const Tensor& x, std::span<const AdapterRows> adapters,
+                          Saved& saved) const {
+  const AdapterSite* deferred = Deferred(adapters, x.size(0));
+  Projected y;
+  if (deferred != nullptr && deferred->stacked) {
+    ApplyStacked(*deferred->stacked, x, outputs_, y);
+  } else {
+    y.value = base_.matrix->Times(x, /*transposed=*/false, outputs_);
+  }
+  if (kernels_->FinishesProjections(/*rank=*/0)) {
+    y.bias = bias_.value;
+  } else if (bias_.value.defined()) {
+    y.value.add_(bias_.value);
+  }
+
+  if (deferred != nullptr) {
+    if (!deferred->stacked) y.low_rank = LowRank(*deferred, x);
+    y.modules = deferred->b_values;
+    y.scale = deferred->scale;
+    saved = {x, {y.low_rank}};
+    return y;
+  }
   saved = {x, std::vector<Tensor>(adapters.size())};
   for (size_t i = 0; i < adapters.size(); ++i) {
     const AdapterSite& site = adapters[i].adapter->site(layer_, site_);
     if (site.modules.empty()) continue;
-    saved.low_rank[i] = ApplyAdapter(site, RowsOf(x, adapters[i]), RowsOf(y, adapters[i]));
+    saved.low_rank[i] = LowRank(site, RowsOf(x, adapters[i]));
+    AddAdapter(site, saved.low_rank[i], RowsOf(y.value, adapters[i]));
   }
   return y;
 }
@@ -69,17 +103,29 @@ Tensor Linear::Backward(const Tensor& grad, std::span<const AdapterRows> adapter
                         const Saved& saved, bool need_input) const {
   if (base_.grad.defined()) kernels_->MatMul(grad.t(), saved.input, base_.grad, kAdd);
   if (bias_.grad.defined()) bias_.grad.add_(grad.sum(0, /*keepdim=*/false, at::kFloat));
-  Tensor grad_input;
-  if (need_input) {
-    grad_input = at::empty_like(saved.input);
-    base_.matrix->ApplyTransposed(grad, grad_input, {});
+  const int64_t inputs = saved.input.size(1);
+
+  // With A below W, and its gradient after that of y, one product gives all of the gradient of x.
+  const AdapterSite* deferred = Deferred(adapters, grad.size(0));
+  if (deferred != nullptr && deferred->stacked && deferred->stacked->side == StackSide::kBelow &&
+      grad.stride(0) >= outputs_ + saved.low_rank[0].size(1)) {
+    const Tensor both =
+        grad.as_strided({grad.size(0), outputs_ + saved.low_rank[0].size(1)}, grad.strides());
+    AdapterBackward(*kernels_, *deferred, grad, saved.input, saved.low_rank[0],
+                    both.slice(1, outputs_));
+    return need_input ? deferred->stacked->matrix->Times(both, /*transposed=*/true, inputs)
+                      : Tensor();
   }
+
+  Tensor grad_input;
+  if (need_input) grad_input = base_.matrix->Times(grad, /*transposed=*/true, inputs);
   for (size_t i = 0; i < adapters.size(); ++i) {
     const AdapterRows& range = adapters[i];
     const AdapterSite& site = range.adapter->site(layer_, site_);
     if (site.modules.empty()) continue;
-    const Tensor grad_low_rank = AdapterBackward(*kernels_, site, RowsOf(grad, range),
-                                                 RowsOf(saved.input, range), saved.low_rank[i]);
+    const Tensor grad_low_rank = at::empty(saved.low_rank[i].sizes(), grad.options());
+    AdapterBackward(*kernels_, site, RowsOf(grad, range), RowsOf(saved.input, range),
+                    saved.low_rank[i], grad_low_rank);
     if (need_input) site.a.matrix->ApplyTransposed(grad_low_rank, RowsOf(grad_input, range), kAdd);
   }
   return grad_input;

@@ -8,7 +8,7 @@ namespace {
 // Keeps every view aligned for vector loads and tensor cores.
 int64_t PaddedSize(const Stack& stack) {
   constexpr int64_t kAlignment = 64;
-  return (c10::multiply_integers(stack.Shape()) + kAlignment - 1) / kAlignment * kAlignment;
+  return RoundUp(c10::multiply_integers(stack.Shape()), kAlignment);
 }
 
 absl::Status Fill(const Stack& stack, const TensorSource& source, const Tensor& target) {
@@ -74,12 +74,13 @@ absl::StatusOr<std::vector<Weight>> WeightLoader::LoadLayer(std::span<const Stac
     if (stacks[i].parts.empty()) continue;
     weights[i].value = at::empty(stacks[i].Shape(), backend.options());
     HONE_RETURN_IF_ERROR(Fill(stacks[i], source, weights[i].value));
+    if (replaceable != nullptr) Carve(weights[i].value.flatten(), 0, stacks[i], *replaceable);
   }
   return weights;
 }
 
 Projection WeightLoader::Project(Weight weight) const {
-  if (weight.grad.defined()) {
+  if (weight.grad.defined() || replaceable != nullptr) {
     return {backend.kernels->ViewMatrix(std::move(weight.value)), std::move(weight.grad)};
   }
   return {backend.kernels->FreezeMatrix(std::move(weight.value)), {}};

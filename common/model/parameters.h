@@ -59,6 +59,8 @@ struct WeightLoader {
   Backend backend;
   TensorSource source;
   Parameters* trainable = nullptr;  // null loads frozen weights
+  // If set, frozen weights stay plain tensors, and are listed here so that they can be overwritten.
+  NamedTensors* replaceable = nullptr;
 
   // A weight for each stack. Trainable ones share a new entry of `trainable->layers`.
   absl::StatusOr<std::vector<Weight>> LoadLayer(std::span<const Stack> stacks) const;

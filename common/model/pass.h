@@ -23,7 +23,7 @@ struct Pass {
 
   // Exactly one is set: whole segments for training and prefill, or one new token a sequence.
   std::unique_ptr<PackedAttention> packed;
-  std::unique_ptr<PagedAttention> paged;
+  const PagedAttention* paged = nullptr;
 
   // When sampling: each layer's state, and the slot in it for each token.
   std::span<const LayerState> states;
@@ -33,7 +33,7 @@ struct Pass {
 // The residual stream. Its last addition is left to the next norm, which fuses the two.
 struct Stream {
   Tensor residual;  // [tokens, hidden]
-  Tensor delta;     // the same, or undefined
+  Projected delta;  // the same, or with no value
 };
 
 }  // namespace hone

@@ -64,7 +64,9 @@ std::string AbsolutePath(const std::string& text, const fs::path& base) {
 std::string WithPathResolved(const std::string& text, const fs::path& base, const Field& field) {
   if (text.empty()) return text;
   const std::string_view name = field.full_name();
-  bool is_path = name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir";
+  bool is_path = name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir" ||
+                 name == "hone.v1.RunSpec.trace_path" ||
+                 name == "hone.v1.RunSpec.memory_profiler_path";
   if (name == "hone.v1.TokenizerSpec.chat_template") is_path = !IsTemplateText(text);
   if (name == "hone.v1.ModelSpec.name" || name == "hone.v1.TokenizerSpec.name") {
     std::error_code error;

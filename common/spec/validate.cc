@@ -85,6 +85,10 @@ void CheckRun(const v1::RunSpec& spec, Rules& rules) {
   if (spec.has_max_micro_batch_tokens()) {
     rules.AtLeast("max_micro_batch_tokens", spec.max_micro_batch_tokens(), 1);
   }
+  rules.PlainText("trace_path", spec.trace_path());
+  rules.PlainText("memory_profiler_path", spec.memory_profiler_path());
+  rules.Require(spec.trace_path().empty() || (spec.has_max_steps() && spec.max_steps() < 10),
+                "trace_path needs max_steps under 10, since the whole trace is held in memory");
   rules.AtLeast("log.interval", spec.log().interval(), 1);
 
   static const LazyRE2 kVariable = {R"([A-Za-z_]\w*)"};
@@ -107,6 +111,10 @@ void CheckModel(const v1::RunSpec& spec, Rules& rules) {
                 "model.dtype bfloat16 does not work with device cpu, which computes in float32");
   rules.Between("model.seq_len", model.seq_len(), 2, kMostTokens);
   rules.AtLeast("model.fused_lm_head_token_chunk_size", model.fused_lm_head_token_chunk_size(), 0);
+  if (model.debug().has_shortest_completion()) {
+    rules.Between("model.debug.shortest_completion", model.debug().shortest_completion(), 1,
+                  spec.rollout().max_tokens());
+  }
   rules.Between("model.lora.rank", model.lora().rank(), 1, 4096);
   rules.Require(model.lora().alpha() > 0, "model.lora.alpha must be above 0");
 }
@@ -206,6 +214,28 @@ absl::Status Validate(const v1::RunSpec& spec) {
   CheckRollout(spec, rules);
   CheckTraining(spec.loss(), spec.optim(), rules);
   if (spec.has_eval()) CheckEval(spec.eval(), spec.model().seq_len(), rules);
+  HONE_RETURN_IF_ERROR(rules.status());
+  const bool gpu = spec.device() != v1::DEVICE_CPU;
+  return ValidateForDevice(spec, gpu, gpu && spec.model().dtype() != v1::DTYPE_FLOAT32);
+}
+
+absl::Status ValidateForDevice(const v1::RunSpec& spec, bool gpu, bool bf16) {
+  Rules rules;
+  const auto needs_bf16 = [&](bool used, std::string_view setting) {
+    rules.Require(!used || bf16, setting, " needs bfloat16 on a GPU, and does not work with ",
+                  gpu ? "model.dtype float32" : "device cpu");
+  };
+  const v1::Attention attention = spec.model().attn();
+  needs_bf16(spec.model().fp8(), "model.fp8");
+  needs_bf16(attention == v1::ATTENTION_FLASH, "model.attn flash");
+  needs_bf16(attention == v1::ATTENTION_CUDNN, "model.attn cudnn");
+  needs_bf16(spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
+             "rollout.kv_cache_dtype fp8");
+  rules.Require(
+      gpu || attention != v1::ATTENTION_EAGER,
+      "model.attn eager does not work with device cpu, which has one attention; use auto");
+  rules.Require(gpu || spec.memory_profiler_path().empty(),
+                "memory_profiler_path records a GPU's memory, and does not work with device cpu");
   return rules.status();
 }
 

@@ -9,4 +9,7 @@ namespace hone {
 // An error's message opens with the dotted key at fault.
 absl::Status Validate(const v1::RunSpec& spec);
 
+// The rules that depend on what `device` and `model.dtype` turn out to be, where they are `auto`.
+absl::Status ValidateForDevice(const v1::RunSpec& spec, bool gpu, bool bf16);
+
 }  // namespace hone

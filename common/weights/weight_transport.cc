@@ -2,6 +2,7 @@
 
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "common/kernels/device_queue.h"
 #include "common/weights/safetensors.h"
 
 namespace hone {
@@ -19,6 +20,8 @@ NamedTensors Snapshot(const NamedTensors& tensors) {
     }
     snapshot[name] = copy.as_strided(view.sizes(), view.strides(), view.storage_offset());
   }
+  // The rollout service reads it from another queue.
+  QueuedWork(tensors.begin()->second.device()).Await();
   return snapshot;
 }
 

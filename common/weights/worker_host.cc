@@ -2,7 +2,9 @@
 
 #include "common/base/status.h"
 #include "common/hub/model_folder.h"
+#include "common/kernels/device_queue.h"
 #include "common/model/random_init.h"
+#include "common/spec/validate.h"
 #include "common/weights/safetensors.h"
 
 namespace hone {
@@ -15,7 +17,31 @@ absl::StatusOr<Backend> BackendFor(const v1::RunSpec& spec) {
   std::optional<at::ScalarType> dtype;
   if (spec.model().dtype() == v1::DTYPE_FLOAT32) dtype = at::kFloat;
   if (spec.model().dtype() == v1::DTYPE_BFLOAT16) dtype = at::kBFloat16;
-  return ChooseBackend(device, dtype);
+  KernelOptions options = {.fp8 = spec.model().fp8()};
+  if (spec.model().attn() == v1::ATTENTION_FLASH) options.attention = AttentionKind::kFlash;
+  if (spec.model().attn() == v1::ATTENTION_CUDNN) options.attention = AttentionKind::kCudnn;
+  if (spec.model().attn() == v1::ATTENTION_EAGER) options.attention = AttentionKind::kEager;
+  if (spec.model().has_lora()) options.adapter_rank = spec.model().lora().rank();
+  HONE_ASSIGN_OR_RETURN(Backend backend, ChooseBackend(device, dtype, options));
+  HONE_RETURN_IF_ERROR(
+      ValidateForDevice(spec, backend.device.is_cuda(), backend.dtype == at::kBFloat16));
+  return backend;
+}
+
+absl::Status CheckKernelsFit(const v1::ModelSpec& model, const ModelConfig& config) {
+  for (const int64_t width : {config.hidden, config.mlp, config.heads * config.head_dim,
+                              2 * config.kv_heads * config.head_dim}) {
+    if (!model.fp8() || width % 128 == 0) continue;
+    return BadInput("model.fp8 needs layers whose sizes are multiples of 128, and this model has ",
+                    width);
+  }
+  const int64_t largest = model.attn() == v1::ATTENTION_CUDNN ? 128 : 256;
+  if ((model.attn() == v1::ATTENTION_CUDNN || model.attn() == v1::ATTENTION_FLASH) &&
+      (config.head_dim % 8 != 0 || config.head_dim > largest)) {
+    return BadInput("this model.attn needs heads whose size is a multiple of 8 up to ", largest,
+                    ", and this model's are ", config.head_dim, ". Use auto.");
+  }
+  return absl::OkStatus();
 }
 
 const char* PrecisionName(v1::MatmulPrecision precision) {
@@ -45,6 +71,7 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
                                    random ? ModelFiles::kMetadata : ModelFiles::kAll));
   base.folder = folder.path;
   HONE_ASSIGN_OR_RETURN(base.config, ReadModelConfig(base.folder));
+  HONE_RETURN_IF_ERROR(CheckKernelsFit(model, base.config));
   if (random) {
     base.source = RandomModel(base.backend, spec.seed());
   } else {
@@ -58,11 +85,19 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   return base;
 }
 
+MemoryPlan WorkerHost::Plan(const BaseModel& base, const v1::RunSpec& spec) {
+  std::call_once(measured_, [&] { free_bytes_ = base.backend.FreeBytes(); });
+  return PlanMemory(base.config, spec,
+                    {free_bytes_, base.backend.value_bytes(), base.backend.device.is_cuda()});
+}
+
 absl::StatusOr<std::shared_ptr<const Decoder>> WorkerHost::Frozen(const BaseModel& base) {
   const std::lock_guard lock(frozen_mutex_);
   std::shared_ptr<const Decoder> decoder = frozen_.lock();
   if (decoder && frozen_folder_ == base.folder) return decoder;
   HONE_ASSIGN_OR_RETURN(decoder, Decoder::Load(base.config, {base.backend, base.source}));
+  // The other service reads it from another queue.
+  QueuedWork(base.backend.device).Await();
   frozen_ = decoder;
   frozen_folder_ = base.folder;
   return decoder;

@@ -8,8 +8,6 @@
 
 namespace hone {
 
-constexpr int32_t PagesFor(int32_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
-
 // Hands out the page freed last, so that a CPU touches no more memory than was ever in use.
 class PagePool {
  public:

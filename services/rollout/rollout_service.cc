@@ -1,7 +1,8 @@
 #include "services/rollout/rollout_service.h"
 
 #include "common/base/status.h"
-#include "services/rollout/engine.h"
+#include "common/service/log.h"
+#include "services/rollout/weight_updates.h"
 
 namespace hone {
 namespace {
@@ -61,24 +62,32 @@ class RolloutLoop {
 
   absl::Status Load(const v1::RunSpec& spec) {
     HONE_ASSIGN_OR_RETURN(base_, OpenBaseModel(spec));
+    UseOwnQueue(base_.backend.device, /*urgent=*/true);
+    const MemoryPlan memory = host_.Plan(base_, spec);
+    LogInfo("the KV cache holds ", int64_t{memory.kv_pages} * kPageTokens, " tokens");
     // A new adapter changes nothing, so version 0 is the base model.
     HONE_ASSIGN_OR_RETURN(const auto decoder, host_.Frozen(base_));
-    engine_.emplace(ServedWeights{.decoder = decoder}, ChooseLimits(*decoder, spec));
+    updates_.emplace(base_, decoder);
+    const SchedulerLimits limits = {
+        .pages = memory.kv_pages,
+        .running_sequences = memory.running_sequences,
+        .prefill_tokens = memory.prefill_tokens,
+        // A CPU does a step as it is queued, so planning ahead would only waste rows.
+        .steps_in_flight = base_.backend.device.is_cpu() ? 1 : 2,
+        .shortest_completion = spec.model().debug().shortest_completion()};
+    engine_.emplace(ServedWeights{.decoder = decoder},
+                    EngineOptions{limits, spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
+                                  spec.model().cuda_graphs()});
     v1::WorkerEvent event;
     *event.mutable_run_loaded() = base_.Describe();
     return link_.Send(std::move(event));
   }
 
   absl::Status Update(const v1::PublishedWeights& published) {
-    HONE_ASSIGN_OR_RETURN(TensorSource source, OpenPublishedWeights(published, host_.in_process()));
-    const WeightLoader loader = {base_.backend, std::move(source)};
-    ServedWeights next = {.decoder = engine_->weights().decoder, .version = published.version()};
+    HONE_ASSIGN_OR_RETURN(const TensorSource source,
+                          OpenPublishedWeights(published, host_.in_process()));
     const auto turn = host_.TakeTurn(base_.backend);
-    if (base_.lora) {
-      HONE_ASSIGN_OR_RETURN(next.adapter, Adapter::Load(base_.config, *base_.lora, loader));
-    } else {
-      HONE_ASSIGN_OR_RETURN(next.decoder, Decoder::Load(base_.config, loader));
-    }
+    HONE_ASSIGN_OR_RETURN(ServedWeights next, updates_->Load(source, published.version()));
     engine_->Serve(std::move(next));
     version_.Set(static_cast<double>(published.version().step()));
     v1::WorkerEvent event;
@@ -105,6 +114,7 @@ class RolloutLoop {
   WorkerHost& host_;
   WorkerLink& link_;
   BaseModel base_;
+  std::optional<WeightUpdates> updates_;
   std::optional<Engine> engine_;
   prometheus::Counter& sampled_;
   prometheus::Counter& prefilled_;

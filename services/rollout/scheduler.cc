@@ -1,6 +1,7 @@
 #include "services/rollout/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
@@ -35,6 +36,12 @@ void Append(int64_t token, float logprob, const v1::WeightVersion& version, v1::
   span.set_tokens(span.tokens() + 1);
 }
 
+int32_t MostTokens(int32_t longest, int32_t shortest, uint64_t seed) {
+  if (shortest <= 0 || shortest >= longest) return longest;
+  const double share = UniformAt(seed, /*counter=*/-1);
+  return static_cast<int32_t>(std::lround(shortest * std::pow(1.0 * longest / shortest, share)));
+}
+
 }  // namespace
 
 int32_t Scheduler::Group::Count(State state) const {
@@ -52,7 +59,11 @@ absl::Status Scheduler::Start(v1::StartGroup request) {
         pool_.size() * kPageTokens, ". Lower rollout.max_tokens or model.seq_len."));
   }
   Group& group = groups_.emplace_back();
-  for (const uint64_t seed : request.seeds()) group.sequences.push_back({.seed = seed});
+  for (const uint64_t seed : request.seeds()) {
+    group.sequences.push_back(
+        {.seed = seed,
+         .most_tokens = MostTokens(request.max_tokens(), limits_.shortest_completion, seed)});
+  }
   group.request = std::move(request);
   return absl::OkStatus();
 }
@@ -62,13 +73,25 @@ void Scheduler::Release(int64_t group_id) {
                                        [](const Group& each) { return each.request.group_id(); });
   if (group == groups_.end()) return;
   for (Sequence& sequence : group->sequences) Stop(*group, sequence, State::kFinished);
+  Forget(group);
+}
+
+void Scheduler::Forget(std::list<Group>::iterator group) {
+  for (Drawing& step : in_flight_) {
+    for (auto& draw : step) {
+      if (draw.first == &*group) draw = {};
+    }
+  }
   groups_.erase(group);
 }
 
-StepPlan Scheduler::Plan() {
+std::optional<StepPlan> Scheduler::Plan() {
+  if (std::ssize(in_flight_) >= limits_.steps_in_flight) return std::nullopt;
   StepPlan plan;
   PlanPrefill(plan);
   if (drawing_.empty()) PlanDecode(plan);
+  if (drawing_.empty()) return std::nullopt;
+  in_flight_.push_back(std::exchange(drawing_, {}));
   return plan;
 }
 
@@ -83,12 +106,14 @@ void Scheduler::PlanPrefill(StepPlan& plan) {
 // Starts as many of the group's waiting sequences as fit. Returns whether that was all of them.
 bool Scheduler::Admit(Group& group, int32_t& running, StepPlan& plan) {
   // Waiting for room for the whole group keeps its prompt to one prefill.
-  if (running > 0 && running + group.Count(State::kWaiting) > limits_.running_sequences)
+  if (running > 0 && running + group.Count(State::kWaiting) > limits_.running_sequences) {
     return false;
+  }
   const TokenIds& prompt = group.request.prompt_ids();
   const size_t root = plan.segments.size();
   for (Sequence& sequence : group.sequences) {
     if (sequence.state != State::kWaiting) continue;
+    if (running == limits_.running_sequences) return false;
     const TokenIds& sampled = sequence.trajectory.token_ids();
     const bool first = plan.segments.size() == root;
     const int32_t rows = (first ? prompt.size() : 0) + sampled.size();
@@ -119,16 +144,22 @@ bool Scheduler::Admit(Group& group, int32_t& running, StepPlan& plan) {
 }
 
 void Scheduler::PlanDecode(StepPlan& plan) {
-  while (PagesForNextTokens() > pool_.free()) PreemptNewest();
+  while (PagesForNextTokens() > pool_.free()) {
+    // A sequence needs all its tokens to be prefilled again.
+    if (!in_flight_.empty()) return;
+    PreemptNewest();
+  }
   for (Group& group : groups_) {
-    if (group.Count(State::kRunning) == 0) continue;
+    if (std::ranges::none_of(group.sequences, &Sequence::Decodes)) continue;
     plan.groups.push_back({.prompt = group.prompt});
     for (Sequence& sequence : group.sequences) {
-      if (sequence.state != State::kRunning) continue;
+      if (!sequence.Decodes()) continue;
       const int32_t index = sequence.cached.length;
       pool_.Grow(sequence.cached, index + 1);
+      const bool known = index < sequence.trajectory.token_ids_size();
+      plan.awaited_draws.push_back(known ? -1 : sequence.last_draw);
       Draw(group, sequence, std::ssize(plan.tokens), plan);
-      plan.tokens.push_back(sequence.trajectory.token_ids(index));
+      plan.tokens.push_back(known ? sequence.trajectory.token_ids(index) : 0);
       plan.positions.push_back(group.prompt.length + index);
       plan.slots.push_back(sequence.cached.Slot(index));
       plan.groups.back().sequences.push_back(sequence.cached);
@@ -140,7 +171,7 @@ int32_t Scheduler::PagesForNextTokens() const {
   int32_t pages = 0;
   for (const Group& group : groups_) {
     for (const Sequence& sequence : group.sequences) {
-      pages += sequence.state == State::kRunning && sequence.cached.length % kPageTokens == 0;
+      pages += sequence.Decodes() && sequence.cached.length % kPageTokens == 0;
     }
   }
   return pages;
@@ -164,37 +195,40 @@ void Scheduler::Stop(Group& group, Sequence& sequence, State state) {
 
 // The random number depends on the seed and the position alone, and not on the batch.
 void Scheduler::Draw(Group& group, Sequence& sequence, int64_t row, StepPlan& plan) {
+  sequence.last_draw = static_cast<int32_t>(drawing_.size());
   drawing_.emplace_back(&group, &sequence);
   plan.drawing_rows.push_back(row);
   plan.temperatures.push_back(group.request.temperature());
-  plan.uniforms.push_back(UniformAt(sequence.seed, sequence.trajectory.token_ids_size()));
+  plan.uniforms.push_back(UniformAt(sequence.seed, sequence.draws++));
 }
 
 std::vector<v1::GroupFinished> Scheduler::Advance(std::span<const int64_t> tokens,
                                                   std::span<const float> logprobs,
                                                   const v1::WeightVersion& version, double now) {
-  for (size_t i = 0; i < drawing_.size(); ++i) {
-    const auto [group, sequence] = drawing_[i];
+  for (size_t i = 0; i < in_flight_.front().size(); ++i) {
+    const auto [group, sequence] = in_flight_.front()[i];
+    if (group == nullptr || sequence->state == State::kFinished) continue;
     v1::Trajectory& trajectory = sequence->trajectory;
     if (group->first_token_time == 0) group->first_token_time = now;
     Append(tokens[i], logprobs[i], version, trajectory);
     const bool stopped = std::ranges::count(group->request.stop_token_ids(), tokens[i]) > 0;
-    if (stopped || trajectory.token_ids_size() == group->request.max_tokens()) {
+    if (stopped || trajectory.token_ids_size() == sequence->most_tokens) {
       trajectory.set_finish_reason(stopped ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH);
       Stop(*group, *sequence, State::kFinished);
     }
   }
-  drawing_.clear();
+  in_flight_.pop_front();
 
   std::vector<v1::GroupFinished> finished;
-  groups_.remove_if([&finished](Group& group) {
-    if (group.Count(State::kFinished) < std::ssize(group.sequences)) return false;
+  for (auto next = groups_.begin(); next != groups_.end();) {
+    const auto group = next++;
+    if (group->Count(State::kFinished) < std::ssize(group->sequences)) continue;
     v1::GroupFinished& result = finished.emplace_back();
-    result.set_group_id(group.request.group_id());
-    result.set_first_token_time(group.first_token_time);
-    for (Sequence& each : group.sequences) *result.add_trajectories() = std::move(each.trajectory);
-    return true;
-  });
+    result.set_group_id(group->request.group_id());
+    result.set_first_token_time(group->first_token_time);
+    for (Sequence& each : group->sequences) *result.add_trajectories() = std::move(each.trajectory);
+    Forget(group);
+  }
   return finished;
 }
 

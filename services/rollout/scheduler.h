@@ -6,7 +6,9 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <list>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,7 +22,9 @@ namespace hone {
 struct SchedulerLimits {
   int32_t pages = 0;
   int32_t running_sequences = 0;
-  int32_t prefill_tokens = 0;  // in one step, unless a single sequence needs more
+  int32_t prefill_tokens = 0;       // in one step, unless a single sequence needs more
+  int32_t steps_in_flight = 1;      // 2 plans a step before the tokens of the last are known
+  int32_t shortest_completion = 0;  // see ModelDebugSpec
 };
 
 class Scheduler {
@@ -30,13 +34,15 @@ class Scheduler {
   absl::Status Start(v1::StartGroup request);
   void Release(int64_t group_id);
 
-  bool idle() const { return groups_.empty(); }
+  bool idle() const { return groups_.empty() && in_flight_.empty(); }
   double used_share() const { return 1 - static_cast<double>(pool_.free()) / pool_.size(); }
   int64_t preemptions() const { return preemptions_; }
 
-  // Call these two in turn, with nothing between them, while not idle. `tokens` and `logprobs`
-  // answer the plan's draws. Returns the groups that they finish.
-  StepPlan Plan();
+  // The next step, or none until Advance has been called. A sequence that turns out to have stopped
+  // in the step before wastes a row of this one.
+  std::optional<StepPlan> Plan();
+  // `tokens` and `logprobs` answer the draws of the oldest step in flight. Returns the groups that
+  // they finish.
   std::vector<v1::GroupFinished> Advance(std::span<const int64_t> tokens,
                                          std::span<const float> logprobs,
                                          const v1::WeightVersion& version, double now);
@@ -49,6 +55,11 @@ class Scheduler {
     State state = State::kWaiting;
     v1::Trajectory trajectory;
     PagedTokens cached;
+    int32_t most_tokens = 0;
+    int32_t draws = 0;      // with those still in flight
+    int32_t last_draw = 0;  // its index in its step
+
+    bool Decodes() const { return state == State::kRunning && draws < most_tokens; }
   };
 
   struct Group {
@@ -60,18 +71,22 @@ class Scheduler {
     int32_t Count(State state) const;
   };
 
+  using Drawing = std::vector<std::pair<Group*, Sequence*>>;
+
   void PlanPrefill(StepPlan& plan);
   bool Admit(Group& group, int32_t& running, StepPlan& plan);
   void PlanDecode(StepPlan& plan);
   int32_t PagesForNextTokens() const;
   void PreemptNewest();
   void Stop(Group& group, Sequence& sequence, State state);
+  void Forget(std::list<Group>::iterator group);
   void Draw(Group& group, Sequence& sequence, int64_t row, StepPlan& plan);
 
   const SchedulerLimits limits_;
   PagePool pool_;
   std::list<Group> groups_;
-  std::vector<std::pair<Group*, Sequence*>> drawing_;
+  Drawing drawing_;                // of the step being planned
+  std::deque<Drawing> in_flight_;  // oldest first; null for a group that is gone
   int64_t preemptions_ = 0;
 };
 

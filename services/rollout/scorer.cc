@@ -32,15 +32,17 @@ std::vector<float> ScoreSequence(const Decoder& decoder, const Adapter* adapter,
   std::iota(positions.begin(), positions.end(), 0);
   Pass pass = decoder.BeginPass({ids.begin(), ids.end() - 1}, positions, adapter);
   const PackedSegment whole = {0, rows, rows};
-  pass.packed = backend.kernels->PlanPacked({&whole, 1}, backend.device);
+  pass.packed = backend.kernels->PlanPacked({&whole, 1}, decoder.attention_shape());
   const Stream stream = decoder.Infer(pass);
 
   const Tensor targets = ToDevice(ids, backend.device).slice(0, 1);
   std::vector<Tensor> chunks;
   for (const Tensor& chunk : ToDevice(positions, backend.device).split(kHeadChunkTokens)) {
-    const Tensor logits = decoder.head().Forward(stream, chunk).logits;
+    const Tensor logits = decoder.head().Logits(decoder.head().Norm(stream, chunk).normed);
     chunks.push_back(
-        backend.kernels->ScoreTokens(logits, targets.index_select(0, chunk), temperature).logprobs);
+        backend.kernels
+            ->ScoreTokens(logits, targets.index_select(0, chunk), temperature, /*slope_type=*/{})
+            .logprobs);
   }
   const Tensor logprobs = at::cat(chunks).cpu();
   return {logprobs.data_ptr<float>(), logprobs.data_ptr<float>() + rows};

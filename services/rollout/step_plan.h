@@ -13,6 +13,8 @@ struct StepPlan {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
   std::vector<int64_t> slots;
+  // For a decode step: which draw of the step before gives the row's token, or -1 if it is known.
+  std::vector<int64_t> awaited_draws;
 
   // A prefill has segments, and a decode step has groups.
   std::vector<PackedSegment> segments;

@@ -8,8 +8,8 @@ namespace {
 // The sums stay on the device until the batch ends, so that the host never waits for it.
 enum Sum { kLoss, kEntropy, kMismatchKl, kDropped, kSumCount };
 
-// The head, the loss and their backward pass, a chunk of tokens at a time: the logits of a whole
-// micro-batch never exist. Returns the gradient of the stream.
+// The head, the loss and their backward pass. The logits exist for one chunk of tokens at a time.
+// Returns the gradient of the stream.
 Tensor ThroughHead(const GradientJob& job, const MicroBatch& micro, const Stream& stream,
                    int64_t batch_tokens, const Tensor& sums) {
   const Backend& backend = job.decoder.backend();
@@ -19,34 +19,45 @@ Tensor ThroughHead(const GradientJob& job, const MicroBatch& micro, const Stream
   const Tensor sampler_logprobs = ToDevice(micro.sampler_logprobs, backend.device);
   const Tensor advantages = ToDevice(micro.advantages, backend.device);
   const Tensor weights = ToDevice(micro.weights, backend.device);
-  // A prompt's last row gets a term from every completion, so these add up in fp32.
-  const Tensor grad = at::zeros_like(stream.residual, at::kFloat);
 
+  const Normed input = head.Norm(stream, rows);
+  const Tensor normed_slope = at::empty_like(input.normed);
+  std::vector<Tensor> logprobs;
+  std::vector<Tensor> entropies;
+  std::vector<Tensor> slope_scales;
   const int64_t chunk_size = job.spec.model().fused_lm_head_token_chunk_size();
   const int64_t step = chunk_size > 0 ? chunk_size : rows.size(0);
   for (int64_t begin = 0; begin < rows.size(0); begin += step) {
     const auto chunk = [&](const Tensor& x) { return x.slice(0, begin, begin + step); };
-    const LmHead::Output out = head.Forward(stream, chunk(rows));
-    const TokenScores scores =
-        backend.kernels->ScoreTokens(out.logits, chunk(targets), job.temperature);
+    const TokenScores scores = backend.kernels->ScoreTokens(
+        head.Logits(chunk(input.normed)), chunk(targets), job.temperature, backend.dtype);
+    head.SlopeOfNormed(scores.slope, chunk(normed_slope));
+    logprobs.push_back(scores.logprobs);
+    entropies.push_back(scores.entropy);
+    slope_scales.push_back(scores.slope_scale / batch_tokens);
+    if (!head.trainable()) continue;
     const PolicyTerms terms =
         PolicyLoss({scores.logprobs, chunk(sampler_logprobs), chunk(advantages), chunk(weights)},
                    job.spec.loss());
-    sums.add_(at::stack({terms.loss, scores.entropy, terms.mismatch_kl, terms.dropped})
-                  .sum(1, /*keepdim=*/false, at::kDouble));
-    const Tensor grad_logits =
-        backend.kernels->ScoreTokensBackward(terms.grad / batch_tokens, out.logits, chunk(targets),
-                                             scores.lse, job.temperature, backend.dtype);
-    grad.index_add_(0, chunk(rows), head.Backward(grad_logits, out.input).to(at::kFloat));
+    head.AddWeightGradient(scores.slope, terms.grad * slope_scales.back(), chunk(input.normed));
   }
-  return grad.to(backend.dtype);
+
+  const PolicyTerms terms =
+      PolicyLoss({at::cat(logprobs), sampler_logprobs, advantages, weights}, job.spec.loss());
+  sums.add_(at::stack({terms.loss, at::cat(entropies), terms.mismatch_kl, terms.dropped})
+                .sum(1, /*keepdim=*/false, at::kDouble));
+  const Tensor grad = head.NormBackward(normed_slope, terms.grad * at::cat(slope_scales), input);
+  // A prompt's last row gets a term from every completion, so these add up in fp32.
+  return at::zeros_like(stream.residual, at::kFloat)
+      .index_add_(0, rows, grad.to(at::kFloat))
+      .to(backend.dtype);
 }
 
 void ForwardBackward(const GradientJob& job, const MicroBatch& micro, int64_t batch_tokens,
                      const Tensor& sums) {
   const Decoder& decoder = job.decoder;
   Pass pass = decoder.BeginPass(micro.tokens, micro.positions, job.adapter);
-  pass.packed = decoder.backend().kernels->PlanPacked(micro.segments, decoder.backend().device);
+  pass.packed = decoder.backend().kernels->PlanPacked(micro.segments, decoder.attention_shape());
 
   std::vector<DecoderLayer::Saved> saved;
   Stream stream = decoder.Embed(pass);

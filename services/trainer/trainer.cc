@@ -1,29 +1,13 @@
 #include "services/trainer/trainer.h"
 
-#include <algorithm>
-
 #include "common/base/status.h"
+#include "common/kernels/device_queue.h"
 #include "common/model/random_init.h"
+#include "common/service/log.h"
 #include "common/weights/hugging_face.h"
 #include "services/trainer/gradients.h"
 
 namespace hone {
-namespace {
-
-// Past these a larger micro-batch is no faster.
-constexpr int64_t kCpuMicroBatchTokens = 1024;
-constexpr int64_t kGpuMicroBatchTokens = 32768;
-
-// Saved activations get a third of the free memory. The rest is for the KV cache and the logits.
-int64_t ChooseMicroBatchTokens(const BaseModel& base) {
-  const int64_t token_bytes = base.config.layers * DecoderLayer::SavedValuesPerToken(base.config) *
-                              base.backend.value_bytes();
-  return std::clamp<int64_t>(
-      base.backend.FreeBytes() / 3 / token_bytes, 1,
-      base.backend.device.is_cpu() ? kCpuMicroBatchTokens : kGpuMicroBatchTokens);
-}
-
-}  // namespace
 
 Trainer::Trainer(v1::RunSpec spec, WorkerHost& host, BaseModel base, int64_t epoch)
     : spec_(std::move(spec)), host_(host), base_(std::move(base)), epoch_(epoch) {}
@@ -32,11 +16,13 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const v1::RunSpec& spec
                                                          int64_t epoch) {
   HONE_ASSIGN_OR_RETURN(BaseModel base, OpenBaseModel(spec));
   std::unique_ptr<Trainer> trainer(new Trainer(spec, host, std::move(base), epoch));
+  const Backend& backend = trainer->base_.backend;
+  UseOwnQueue(backend.device, /*urgent=*/false);
+  trainer->micro_batch_tokens_ = host.Plan(trainer->base_, spec).micro_batch_tokens;
+  LogInfo("a micro-batch holds up to ", trainer->micro_batch_tokens_, " tokens");
   HONE_RETURN_IF_ERROR(trainer->LoadWeights());
-  trainer->optimizer_.emplace(spec.optim(), trainer->parameters_.layers);
-  trainer->micro_batch_tokens_ = spec.max_micro_batch_tokens() > 0
-                                     ? spec.max_micro_batch_tokens()
-                                     : ChooseMicroBatchTokens(trainer->base_);
+  trainer->optimizer_.emplace(spec.optim(), *backend.kernels, trainer->parameters_.layers);
+  HONE_ASSIGN_OR_RETURN(trainer->profiler_, Profiler::Start(spec, backend));
   return trainer;
 }
 
@@ -51,6 +37,7 @@ absl::Status Trainer::LoadWeights() {
   HONE_ASSIGN_OR_RETURN(adapter_,
                         Adapter::Load(base_.config, *base_.lora,
                                       {base_.backend, FreshAdapter(spec_.seed()), &parameters_}));
+  decoder_->Carry(*adapter_, StackSide::kBelow);
   return absl::OkStatus();
 }
 
@@ -66,6 +53,8 @@ absl::StatusOr<v1::TrainMetrics> Trainer::Train(const v1::Batch& batch) {
       {*decoder_, adapter_.get(), spec_, batch.tokens().temperature()}, micro_batches);
   // With no gradient, momentum and weight decay alone would still move the weights.
   if (!micro_batches.empty()) metrics.set_grad_norm(optimizer_->Step());
+  if (adapter_) adapter_->Restack();
+  HONE_RETURN_IF_ERROR(profiler_->EndStep(batch.step()));
   metrics.set_lr(spec_.optim().lr());
   if (const auto bytes = base_.backend.PeakBytes()) metrics.set_peak_device_bytes(*bytes);
   version_.set_epoch(epoch_);
@@ -81,6 +70,7 @@ absl::StatusOr<v1::PublishedWeights> Trainer::Publish() const {
 }
 
 absl::Status Trainer::Export(const std::filesystem::path& folder) const {
+  HONE_RETURN_IF_ERROR(profiler_->EndRun());
   if (!adapter_) return SaveModel(parameters_.masters, base_.folder, folder);
   const v1::ModelSpec& model = spec_.model();
   return SavePeftAdapter(

@@ -7,6 +7,7 @@
 
 #include "common/weights/worker_host.h"
 #include "services/trainer/optim/adamw.h"
+#include "services/trainer/profiler.h"
 
 namespace hone {
 
@@ -37,6 +38,7 @@ class Trainer {
   std::shared_ptr<const Decoder> decoder_;
   std::unique_ptr<Adapter> adapter_;
   std::optional<AdamW> optimizer_;
+  std::unique_ptr<Profiler> profiler_;
 };
 
 }  // namespace hone

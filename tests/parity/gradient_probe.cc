@@ -38,16 +38,19 @@ absl::Status Probe(const std::vector<std::string>& args) {
   HONE_ASSIGN_OR_RETURN(
       const auto decoder,
       Decoder::Load(base.config, {base.backend, base.source, adapter ? nullptr : &parameters}));
+  if (adapter) decoder->Carry(*adapter, StackSide::kBelow);
   HONE_ASSIGN_OR_RETURN(const auto batch,
                         PackBatch(forest, spec.max_micro_batch_tokens(), base.config.vocab));
 
-  AdamW optimizer(spec.optim(), parameters.layers);
+  AdamW optimizer(spec.optim(), *base.backend.kernels, parameters.layers);
   for (int step = 0; step < std::stoi(args.at(2)); ++step) {
     v1::TrainMetrics metrics =
         AccumulateGradients({*decoder, adapter.get(), spec, forest.temperature()}, batch);
-    if (step == 0)
+    if (step == 0) {
       HONE_RETURN_IF_ERROR(WriteSafetensors(parameters.grads, out / "grads.safetensors"));
+    }
     metrics.set_grad_norm(optimizer.Step());
+    if (adapter) adapter->Restack();
     std::string line;
     HONE_RETURN_IF_ERROR(json::MessageToJsonString(metrics, &line));
     std::cout << line << "\n";

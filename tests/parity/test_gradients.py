@@ -8,7 +8,7 @@ import pytest
 import torch
 from parity.oracles import DEVICE, FAMILIES, all_logprobs, load, logprobs, with_random_adapter
 from safetensors.torch import load_file
-from support.tiny_models import VOCAB, save_tiny_model
+from support.tiny_models import GPU_SIZES, VOCAB, save_tiny_model
 
 TEMPERATURE = 0.7
 LOSS = {"dppo_mask_low": 0.01, "dppo_mask_high": 0.005, "adv_tau": 1.5, "kl_tau": 0.1}
@@ -68,12 +68,13 @@ def largest_relative_error(ours, theirs):
 
 
 class Case:
-    def __init__(self, bin_dir, folder, family, lora):
+    def __init__(self, bin_dir, folder, family, lora, rank=4, **sizes):
         self.probe, self.folder = bin_dir / "gradient_probe", folder
-        self.model = load(save_tiny_model(folder / "model", **FAMILIES[family]))
+        self.model = load(save_tiny_model(folder / "model", **{**FAMILIES[family], **sizes}))
+        self.rank = rank
         self.adapter = [folder / "adapter"] if lora else []
         if lora:
-            self.model = with_random_adapter(self.model)
+            self.model = with_random_adapter(self.model, r=rank)
             self.model.save_pretrained(folder / "adapter")
         self.segments = make_batch(self.model)
 
@@ -87,6 +88,8 @@ class Case:
             "optim": OPTIM,
         }
         spec["model"]["fused_lm_head_token_chunk_size"] = chunk
+        if self.adapter:
+            spec["model"]["lora"] = {"rank": self.rank}
         files = [self.folder / "spec.json", self.folder / "batch.json"]
         files[0].write_text(json.dumps(spec))
         files[1].write_text(json.dumps({"segments": self.segments, "temperature": TEMPERATURE}))
@@ -141,11 +144,12 @@ def test_clipped_adamw_steps_match_torch(bin_dir, tmp_path, lora):
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="bf16 needs a GPU: set HONE_TEST_DEVICE=cuda")
 @pytest.mark.parametrize("lora", [True, False], ids=["lora", "full"])
-@pytest.mark.parametrize("family", ["llama", "qwen3"])
-def test_bf16_gradients_are_within_rounding(bin_dir, tmp_path, family, lora):
+@pytest.mark.parametrize("family", ["llama-tied-biased", "qwen3"])
+@pytest.mark.parametrize("sizes", [{}, {"rank": 16, **GPU_SIZES}], ids=["aten", "fused"])
+def test_bf16_gradients_are_within_rounding(bin_dir, tmp_path, family, lora, sizes):
     # With no trust region, since rounding would move tokens across its edge.
     loss = {**LOSS, "dppo_mask_low": 9, "dppo_mask_high": 9}
-    case = Case(bin_dir, tmp_path, family, lora)
+    case = Case(bin_dir, tmp_path, family, lora, **sizes)
     torch_backward(case.model, case.segments, loss)
     case.run(dtype="DTYPE_BFLOAT16", loss=loss)
     print(f"relative error: {case.gradient_error():.2g}")

@@ -5,17 +5,23 @@
 
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 
+#include "common/kernels/device_queue.h"
 #include "common/model/decoder.h"
 #include "common/model/random_init.h"
 
 namespace hone {
 
 // The CPU, or a GPU when HONE_TEST_DEVICE is "cuda".
-inline Backend TestBackend() {
+inline Backend TestBackend(const KernelOptions& options = {.adapter_rank = 8}) {
   const char* device = std::getenv("HONE_TEST_DEVICE");
   const bool cuda = device != nullptr && std::string_view(device) == "cuda";
-  return ChooseBackend(cuda ? at::kCUDA : at::kCPU, {}).value();
+  const Backend backend = ChooseBackend(cuda ? at::kCUDA : at::kCPU, {}, options).value();
+  // As in the services. A GPU's default queue cannot be recorded.
+  static std::once_flag once;
+  std::call_once(once, UseOwnQueue, backend.device, /*urgent=*/false);
+  return backend;
 }
 
 // The error that rounding explains, as a share of the largest value.
@@ -33,18 +39,22 @@ inline testing::AssertionResult Close(const Tensor& actual, const Tensor& expect
   return testing::AssertionFailure() << "off by " << error << " in values of up to " << size;
 }
 
+// On a GPU, the least sizes that its own kernels take. On a CPU, sizes that fill no vector.
 inline ModelConfig TinyConfig() {
+  const bool cpu = TestBackend().device.is_cpu();
   ModelConfig config = {.layers = 2,
-                        .hidden = 48,
+                        .hidden = cpu ? 48 : 64,
                         .heads = 4,
                         .kv_heads = 2,
-                        .head_dim = 16,
-                        .mlp = 88,
+                        .head_dim = cpu ? 16 : 64,
+                        .mlp = cpu ? 88 : 128,
                         .vocab = 50,
                         .norm_epsilon = 1e-6,
                         .qkv_bias = true,
                         .qk_norm = true};
-  for (int i = 0; i < 8; ++i) config.rope.inverse_frequencies.push_back(std::pow(0.3F, i));
+  for (int i = 0; i < config.head_dim / 2; ++i) {
+    config.rope.inverse_frequencies.push_back(std::pow(0.3F, i));
+  }
   return config;
 }
 
@@ -60,7 +70,7 @@ inline std::shared_ptr<const Decoder> TinyDecoder(uint64_t seed, Parameters* tra
   return Decoder::Load(TinyConfig(), {TestBackend(), LargeRandomWeights(seed), trainable}).value();
 }
 
-inline std::shared_ptr<const Adapter> TinyAdapter(uint64_t seed, Parameters* trainable = nullptr) {
+inline std::shared_ptr<Adapter> TinyAdapter(uint64_t seed, Parameters* trainable = nullptr) {
   return Adapter::Load(TinyConfig(), {.rank = 8, .scale = 0.5},
                        {TestBackend(), LargeRandomWeights(seed), trainable})
       .value();

@@ -12,6 +12,8 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}{{ '<' + m['role'] + '>' + m['content'] + '<eos>' }}{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
 )
+# The least that all of a GPU's own kernels take, FP8 included.
+GPU_SIZES = {"hidden_size": 128, "intermediate_size": 128, "head_dim": 64, "initializer_range": 0.05}
 
 
 def character_tokenizer():

@@ -31,8 +31,9 @@ class GradientParts {
 
 }  // namespace
 
-Normed CpuKernels::AddRmsNorm(const Tensor& residual, const Tensor& delta,
+Normed CpuKernels::AddRmsNorm(const Tensor& residual, const Projected& projected,
                               const RmsNorm& norm) const {
+  const Tensor& delta = projected.value;
   const int64_t n = residual.size(1);
   const Normed out = {delta.defined() ? at::empty_like(residual) : residual,
                       at::empty_like(residual)};
@@ -58,8 +59,9 @@ Tensor CpuKernels::AddRmsNormBackward(const Tensor& grad_normed, const Tensor& g
   return out;
 }
 
-Qkv CpuKernels::SplitQkv(const Tensor& fused, const HeadLayout& layout,
+Qkv CpuKernels::SplitQkv(const Projected& projected, const HeadLayout& layout,
                          const Rotation& rotation) const {
+  const Tensor& fused = projected.value;
   const int64_t tokens = fused.size(0);
   const int64_t dim = layout.dim;
   const int64_t rotated = layout.heads + layout.kv_heads;
@@ -83,8 +85,9 @@ Qkv CpuKernels::SplitQkv(const Tensor& fused, const HeadLayout& layout,
   return out;
 }
 
-Tensor CpuKernels::SplitQkvBackward(const Qkv& grad, const Tensor& fused, const HeadLayout& layout,
-                                    const Rotation& rotation) const {
+Tensor CpuKernels::SplitQkvBackward(const Qkv& grad, const Projected& projected,
+                                    const HeadLayout& layout, const Rotation& rotation) const {
+  const Tensor& fused = projected.value;
   const int64_t dim = layout.dim;
   const Tensor out = at::empty_like(fused);
   const GradientParts q_norm_grad(layout.q_norm.weight);
@@ -111,14 +114,16 @@ Tensor CpuKernels::SplitQkvBackward(const Qkv& grad, const Tensor& fused, const 
   return out;
 }
 
-Tensor CpuKernels::SwiGlu(const Tensor& gate_up) const {
+Tensor CpuKernels::SwiGlu(const Projected& projected) const {
+  const Tensor& gate_up = projected.value;
   const int64_t n = gate_up.size(1) / 2;
   const Tensor out = at::empty({gate_up.size(0), n}, gate_up.options());
   ForEachRow(gate_up, [&](int64_t row) { cpu::SwiGluRow(Row(gate_up, row), n, Row(out, row)); });
   return out;
 }
 
-Tensor CpuKernels::SwiGluBackward(const Tensor& grad, const Tensor& gate_up) const {
+Tensor CpuKernels::SwiGluBackward(const Tensor& grad, const Projected& projected) const {
+  const Tensor& gate_up = projected.value;
   const Tensor out = at::empty_like(gate_up);
   ForEachRow(gate_up, [&](int64_t row) {
     cpu::SwiGluRowBackward(Row(grad, row), Row(gate_up, row), grad.size(1), Row(out, row));
@@ -127,12 +132,12 @@ Tensor CpuKernels::SwiGluBackward(const Tensor& grad, const Tensor& gate_up) con
 }
 
 std::unique_ptr<PackedAttention> CpuKernels::PlanPacked(std::span<const PackedSegment> segments,
-                                                        at::Device /*device*/) const {
+                                                        const AttentionShape& /*shape*/) const {
   return cpu::PlanPackedTiles(segments);
 }
 
 std::unique_ptr<PagedAttention> CpuKernels::PlanPaged(std::span<const PagedGroup> groups,
-                                                      at::Device /*device*/) const {
+                                                      const AttentionShape& /*shape*/) const {
   return cpu::PlanPagedTiles(groups);
 }
 

@@ -62,31 +62,24 @@ class RowSoftmax {
 
 }  // namespace
 
-TokenScores CpuKernels::ScoreTokens(const Tensor& logits, const Tensor& targets,
-                                    float temperature) const {
+TokenScores CpuKernels::ScoreTokens(const Tensor& logits, const Tensor& targets, float temperature,
+                                    std::optional<at::ScalarType> slope_type) const {
   const auto per_token = [&] { return at::empty({logits.size(0)}, logits.options()); };
-  const TokenScores out = {per_token(), per_token(), per_token()};
-  const auto target = targets.accessor<int64_t, 1>();
-  cpu::ForEachRow(logits, [&](int64_t row) {
-    const RowSoftmax softmax(Row(logits, row), logits.size(1), temperature);
-    *Row(out.logprobs, row) = softmax.LogProb(target[row]);
-    *Row(out.entropy, row) = softmax.Entropy();
-    *Row(out.lse, row) = softmax.Lse();
-  });
-  return out;
-}
-
-Tensor CpuKernels::ScoreTokensBackward(const Tensor& grad, const Tensor& logits,
-                                       const Tensor& targets, const Tensor& lse, float temperature,
-                                       at::ScalarType dtype) const {
+  TokenScores out = {per_token(), per_token()};
   const auto target = targets.accessor<int64_t, 1>();
   cpu::ForEachRow(logits, [&](int64_t row) {
     float* x = Row(logits, row);
-    const float factor = *Row(grad, row) / temperature;
-    cpu::ScaledExp(x, 1 / temperature, *Row(lse, row), -factor, logits.size(1), x);
-    x[target[row]] += factor;
+    const RowSoftmax softmax(x, logits.size(1), temperature);
+    *Row(out.logprobs, row) = softmax.LogProb(target[row]);
+    *Row(out.entropy, row) = softmax.Entropy();
+    if (!slope_type) return;
+    cpu::ScaledExp(x, 1 / temperature, softmax.Lse(), -1, logits.size(1), x);
+    x[target[row]] += 1;
   });
-  return logits.to(dtype);
+  if (!slope_type) return out;
+  out.slope = logits.to(*slope_type);
+  out.slope_scale = per_token().fill_(1 / temperature);
+  return out;
 }
 
 SampledTokens CpuKernels::Sample(const Tensor& logits, const Tensor& temperatures,

@@ -1,17 +1,53 @@
-// The bf16 kernels for a GPU: cuBLAS products and ATen's variable-length flash attention.
+// The bf16 kernels for a GPU: cuBLAS for products, and device/ for everything between them.
+//
+// A shape that device/ has no kernel for takes the reference's way. products.cc, blocks.cc,
+// attention.cc, logits.cc, optimizer.cc and recorder.cc define the methods.
 #pragma once
 
+#include "common/kernels/kernel_options.h"
 #include "common/kernels/reference/reference_kernels.h"
 
 namespace hone {
 
 class CudaKernels : public ReferenceKernels {
  public:
+  explicit CudaKernels(const KernelOptions& options);
+
   void MatMul(const Tensor& a, const Tensor& b, const Tensor& out, ProductMode mode) const override;
+  std::unique_ptr<Matrix> LayerMatrix(Tensor weight, bool frozen) const override;
+  bool FinishesProjections(int64_t rank) const override { return rank % 8 == 0; }
+  Normed AddRmsNorm(const Tensor& residual, const Projected& delta,
+                    const RmsNorm& norm) const override;
+  Tensor AddRmsNormBackward(const Tensor& grad_normed, const Tensor& grad_sum, const Tensor& sum,
+                            const RmsNorm& norm) const override;
+  Qkv SplitQkv(const Projected& fused, const HeadLayout& layout,
+               const Rotation& rotation) const override;
+  Qkv SplitAndStoreQkv(const Projected& fused, const HeadLayout& layout, const Rotation& rotation,
+                       const Tensor& slots, const KvPages& cache) const override;
+  Tensor SplitQkvBackward(const Qkv& grad, const Projected& fused, const HeadLayout& layout,
+                          const Rotation& rotation) const override;
+  Tensor SwiGlu(const Projected& gate_up) const override;
+  Tensor SwiGluBackward(const Tensor& grad, const Projected& gate_up) const override;
   std::unique_ptr<PackedAttention> PlanPacked(std::span<const PackedSegment> segments,
-                                              at::Device device) const override;
+                                              const AttentionShape& shape) const override;
   std::unique_ptr<PagedAttention> PlanPaged(std::span<const PagedGroup> groups,
-                                            at::Device device) const override;
+                                            const AttentionShape& shape) const override;
+  std::unique_ptr<ReplayableAttention> ReservePaged(int32_t rows, int32_t pages,
+                                                    const AttentionShape& shape) const override;
+  std::unique_ptr<Recorder> NewRecorder() const override;
+  TokenScores ScoreTokens(const Tensor& logits, const Tensor& targets, float temperature,
+                          std::optional<at::ScalarType> slope_type) const override;
+  SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,
+                       const Tensor& uniforms) const override;
+  double SumOfSquares(std::span<const Tensor> buffers) const override;
+  void AdamW(const AdamWState& state, const AdamWStep& step) const override;
+
+ private:
+  // Shaped as `like`, with room after each row for an adapter's columns.
+  Tensor NewGradient(const Tensor& like) const;
+
+  KernelOptions options_;
+  int64_t adapter_room_;  // in rows of a matrix, and in columns of a gradient
 };
 
 }  // namespace hone

@@ -1,28 +1,10 @@
 #include "common/kernels/reference/reference_kernels.h"
 
+#include "common/kernels/reference/dense_matrix.h"
 #include "common/kernels/reference/span_attention.h"
 
 namespace hone {
 namespace {
-
-class DenseMatrix : public Matrix {
- public:
-  DenseMatrix(const Kernels& kernels, Tensor weight)
-      : kernels_(kernels), weight_(std::move(weight)), transposed_(weight_.t()) {}
-
-  void Apply(const Tensor& x, const Tensor& out, ProductMode mode) const override {
-    kernels_.MatMul(x, transposed_, out, mode);
-  }
-  void ApplyTransposed(const Tensor& grad, const Tensor& out, ProductMode mode) const override {
-    kernels_.MatMul(grad, weight_, out, mode);
-  }
-  Tensor Rows(const Tensor& ids) const override { return weight_.index_select(0, ids); }
-
- private:
-  const Kernels& kernels_;
-  Tensor weight_;
-  Tensor transposed_;
-};
 
 const SpanAttention kPlainAttention;
 
@@ -65,6 +47,20 @@ Qkv Split(const Tensor& fused, const HeadLayout& layout) {
 
 }  // namespace
 
+Tensor Finish(const Projected& projected) {
+  const bool pending = projected.bias.defined() || !projected.modules.empty();
+  Tensor sum = projected.value.to(at::kFloat, /*non_blocking=*/false, /*copy=*/pending);
+  if (projected.bias.defined()) sum.add_(projected.bias);
+  int64_t first_rank = 0;
+  for (const auto& [first_output, b] : projected.modules) {
+    sum.narrow(1, first_output, b.size(0))
+        .addmm_(projected.low_rank.narrow(1, first_rank, b.size(1)).to(at::kFloat),
+                b.t().to(at::kFloat), 1, projected.scale);
+    first_rank += b.size(1);
+  }
+  return sum;
+}
+
 void ReferenceKernels::MatMul(const Tensor& a, const Tensor& b, const Tensor& out,
                               ProductMode mode) const {
   const at::ScalarType dtype = out.scalar_type();
@@ -79,9 +75,14 @@ std::unique_ptr<Matrix> ReferenceKernels::FreezeMatrix(Tensor weight) const {
   return ViewMatrix(std::move(weight));
 }
 
-Normed ReferenceKernels::AddRmsNorm(const Tensor& residual, const Tensor& delta,
+std::unique_ptr<Matrix> ReferenceKernels::LayerMatrix(Tensor weight, bool frozen) const {
+  return frozen ? FreezeMatrix(std::move(weight)) : ViewMatrix(std::move(weight));
+}
+
+Normed ReferenceKernels::AddRmsNorm(const Tensor& residual, const Projected& delta,
                                     const RmsNorm& norm) const {
-  const Tensor sum = delta.defined() ? residual + delta : residual;
+  const Tensor sum =
+      delta.value.defined() ? (residual + Finish(delta)).to(residual.scalar_type()) : residual;
   return {sum, Norm(sum.to(at::kFloat), norm).to(sum.scalar_type())};
 }
 
@@ -91,68 +92,89 @@ Tensor ReferenceKernels::AddRmsNormBackward(const Tensor& grad_normed, const Ten
   return (grad_sum.defined() ? grad + grad_sum : grad).to(sum.scalar_type());
 }
 
-Qkv ReferenceKernels::SplitQkv(const Tensor& fused, const HeadLayout& layout,
+Qkv ReferenceKernels::SplitQkv(const Projected& fused, const HeadLayout& layout,
                                const Rotation& rotation) const {
   const auto place = [&](const Tensor& x, const RmsNorm& norm) {
-    return Rotate(Norm(x.to(at::kFloat), norm), rotation).to(fused.scalar_type());
+    return Rotate(Norm(x, norm), rotation).to(fused.value.scalar_type());
   };
-  const Qkv raw = Split(fused, layout);
-  return {place(raw.q, layout.q_norm), place(raw.k, layout.k_norm), raw.v};
+  const Qkv raw = Split(Finish(fused), layout);
+  return {place(raw.q, layout.q_norm), place(raw.k, layout.k_norm),
+          raw.v.to(fused.value.scalar_type())};
 }
 
-Tensor ReferenceKernels::SplitQkvBackward(const Qkv& grad, const Tensor& fused,
+Tensor ReferenceKernels::SplitQkvBackward(const Qkv& grad, const Projected& fused,
                                           const HeadLayout& layout,
                                           const Rotation& rotation) const {
   const auto back = [&](const Tensor& g, const Tensor& x, const RmsNorm& norm) {
-    return NormBackward(RotateBackward(g.to(at::kFloat), rotation), x.to(at::kFloat), norm)
-        .to(fused.scalar_type());
+    return NormBackward(RotateBackward(g.to(at::kFloat), rotation), x, norm)
+        .to(fused.value.scalar_type());
   };
-  const Qkv raw = Split(fused, layout);
+  const Qkv raw = Split(Finish(fused), layout);
   return at::cat({back(grad.q, raw.q, layout.q_norm), back(grad.k, raw.k, layout.k_norm), grad.v},
                  1)
       .flatten(1);
 }
 
-Tensor ReferenceKernels::SwiGlu(const Tensor& gate_up) const {
-  const std::vector<Tensor> half = gate_up.chunk(2, -1);
-  return at::silu(half[0]) * half[1];
+Tensor ReferenceKernels::SwiGlu(const Projected& gate_up) const {
+  const std::vector<Tensor> half = Finish(gate_up).chunk(2, -1);
+  return (at::silu(half[0]) * half[1]).to(gate_up.value.scalar_type());
 }
 
-Tensor ReferenceKernels::SwiGluBackward(const Tensor& grad, const Tensor& gate_up) const {
-  const std::vector<Tensor> half = gate_up.chunk(2, -1);
-  return at::cat({at::silu_backward(grad * half[1], half[0]), grad * at::silu(half[0])}, -1);
+Tensor ReferenceKernels::SwiGluBackward(const Tensor& grad, const Projected& gate_up) const {
+  const std::vector<Tensor> half = Finish(gate_up).chunk(2, -1);
+  return at::cat({at::silu_backward(grad * half[1], half[0]), grad * at::silu(half[0])}, -1)
+      .to(grad.scalar_type());
 }
 
 std::unique_ptr<PackedAttention> ReferenceKernels::PlanPacked(
-    std::span<const PackedSegment> segments, at::Device device) const {
-  return PlanPackedSpans(kPlainAttention, segments, device);
+    std::span<const PackedSegment> segments, const AttentionShape& shape) const {
+  return PlanPackedSpans(kPlainAttention, segments, shape.device);
 }
 
 std::unique_ptr<PagedAttention> ReferenceKernels::PlanPaged(std::span<const PagedGroup> groups,
-                                                            at::Device device) const {
-  return PlanPagedSpans(kPlainAttention, groups, device);
+                                                            const AttentionShape& shape) const {
+  return PlanPagedSpans(kPlainAttention, groups, shape.device);
+}
+
+std::unique_ptr<ReplayableAttention> ReferenceKernels::ReservePaged(
+    int32_t /*rows*/, int32_t /*pages*/, const AttentionShape& /*shape*/) const {
+  return nullptr;
 }
 
 void ReferenceKernels::StoreKv(const Qkv& in, const Tensor& slots, const KvPages& cache) const {
-  cache.keys.index_copy_(0, slots, in.k);
-  cache.values.index_copy_(0, slots, in.v);
+  if (!cache.scales.defined()) {
+    cache.keys.index_copy_(0, slots, in.k);
+    cache.values.index_copy_(0, slots, in.v);
+    return;
+  }
+  constexpr float kLargestFp8 = 448;
+  const Tensor both = at::stack({in.k, in.v}, 2).to(at::kFloat);
+  const Tensor scales = both.abs().amax(-1).clamp_min(1e-30) / kLargestFp8;
+  const Tensor bytes = (both / scales.unsqueeze(-1)).to(at::kFloat8_e4m3fn).view(at::kByte);
+  cache.keys.view(at::kByte).index_copy_(0, slots, bytes.select(2, 0));
+  cache.values.view(at::kByte).index_copy_(0, slots, bytes.select(2, 1));
+  cache.scales.index_copy_(0, slots, scales);
+}
+
+Qkv ReferenceKernels::SplitAndStoreQkv(const Projected& fused, const HeadLayout& layout,
+                                       const Rotation& rotation, const Tensor& slots,
+                                       const KvPages& cache) const {
+  Qkv qkv = SplitQkv(fused, layout, rotation);
+  StoreKv(qkv, slots, cache);
+  return qkv;
 }
 
 TokenScores ReferenceKernels::ScoreTokens(const Tensor& logits, const Tensor& targets,
-                                          float temperature) const {
-  const Tensor scaled = logits / temperature;
-  const Tensor all = scaled.log_softmax(-1);
-  const Tensor logprobs = all.gather(1, targets.unsqueeze(1)).squeeze(1);
-  return {logprobs, -(all.exp() * all).sum(-1),
-          scaled.gather(1, targets.unsqueeze(1)).squeeze(1) - logprobs};
-}
-
-Tensor ReferenceKernels::ScoreTokensBackward(const Tensor& grad, const Tensor& logits,
-                                             const Tensor& targets, const Tensor& lse,
-                                             float temperature, at::ScalarType dtype) const {
-  const Tensor factor = (grad / temperature).unsqueeze(1);
-  logits.div_(temperature).sub_(lse.unsqueeze(1)).exp_().mul_(-factor);
-  return logits.scatter_add_(1, targets.unsqueeze(1), factor).to(dtype);
+                                          float temperature,
+                                          std::optional<at::ScalarType> slope_type) const {
+  const Tensor all = (logits / temperature).log_softmax(-1);
+  const Tensor probabilities = all.exp();
+  TokenScores scores = {all.gather(1, targets.unsqueeze(1)).squeeze(1),
+                        -(probabilities * all).sum(-1)};
+  if (!slope_type) return scores;
+  scores.slope = probabilities.scatter_(1, targets.unsqueeze(1), -1, "add").to(*slope_type);
+  scores.slope_scale = at::full_like(scores.logprobs, -1 / temperature);
+  return scores;
 }
 
 SampledTokens ReferenceKernels::Sample(const Tensor& logits, const Tensor& temperatures,
@@ -166,6 +188,28 @@ SampledTokens ReferenceKernels::Sample(const Tensor& logits, const Tensor& tempe
   const Tensor ids =
       at::where(greedy, logits.argmax(-1), drawn.squeeze(1).clamp_max(logits.size(1) - 1));
   return {ids, all.gather(1, ids.unsqueeze(1)).squeeze(1)};
+}
+
+// ATen's fp32 norm drifts on a CPU over millions of values, so pieces are joined in double.
+double ReferenceKernels::SumOfSquares(std::span<const Tensor> buffers) const {
+  std::vector<Tensor> pieces;
+  for (const Tensor& buffer : buffers) {
+    for (Tensor& piece : buffer.split(buffer.is_cpu() ? 1 << 16 : buffer.numel())) {
+      pieces.push_back(std::move(piece));
+    }
+  }
+  return at::stack(at::_foreach_norm(pieces)).to(at::kDouble).square().sum().item<double>();
+}
+
+void ReferenceKernels::AdamW(const AdamWState& state, const AdamWStep& step) const {
+  if (step.grad_scale != 1) state.grad.mul_(step.grad_scale);
+  at::_fused_adamw_(state.master, state.grad, state.first_moment, state.second_moment,
+                    /*max_exp_avg_sqs=*/{}, at::full({}, step.step, state.master.options()),
+                    step.lr, step.beta1, step.beta2, step.weight_decay, step.epsilon,
+                    /*amsgrad=*/false,
+                    /*maximize=*/false);
+  if (!state.value.is_same(state.master)) state.value.copy_(state.master);
+  state.grad.zero_();
 }
 
 }  // namespace hone

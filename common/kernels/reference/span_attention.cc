@@ -7,10 +7,6 @@
 namespace hone {
 namespace {
 
-Tensor Rows(const Tensor& x, const Spans& spans, int64_t index, int64_t dim = 0) {
-  return x.slice(dim, spans.offsets[index], spans.offsets[index + 1]);
-}
-
 // [tokens, some heads, dim] to fp32 [heads, tokens, dim].
 Tensor ByHead(const Tensor& x, int64_t heads) {
   return x.to(at::kFloat).repeat_interleave(heads / x.size(1), 1).transpose(0, 1);
@@ -60,10 +56,8 @@ class PackedSpans : public PackedAttention {
   Attended Forward(const Qkv& in) const override {
     Attended result = attention_.Forward(in, own_);
     for (const Level& level : levels_) {
-      const Attended merged =
-          Merge(level.Select(result), attention_.Forward(level.Select(in), level.pairs));
-      result.out.index_copy_(0, level.query_rows, merged.out);
-      result.lse.index_copy_(1, level.query_rows, merged.lse);
+      attention_.MergeInto(result, level.query_rows,
+                           attention_.Forward(level.Select(in), level.pairs));
     }
     return result;
   }
@@ -135,9 +129,13 @@ class PagedSpans : public PagedAttention {
 
   Tensor Forward(const Tensor& q, const KvPages& cache) const override {
     const auto attend = [&](const Part& part) {
-      return attention_.Forward({q, cache.keys.index_select(0, part.device_slots),
-                                 cache.values.index_select(0, part.device_slots)},
-                                part.pairs);
+      const auto gather = [&](const Tensor& pool, int which) {
+        if (!cache.scales.defined()) return pool.index_select(0, part.device_slots);
+        const Tensor bytes = pool.view(at::kByte).index_select(0, part.device_slots);
+        const Tensor scales = cache.scales.index_select(0, part.device_slots).narrow(2, which, 1);
+        return (bytes.view(pool.scalar_type()).to(at::kFloat) * scales).to(q.scalar_type());
+      };
+      return attention_.Forward({q, gather(cache.keys, 0), gather(cache.values, 1)}, part.pairs);
     };
     return Merge(attend(prompts_), attend(own_)).out;
   }
@@ -172,9 +170,9 @@ Attended SpanAttention::Forward(const Qkv& in, const SpanPairs& pairs) const {
   std::vector<Tensor> out;
   std::vector<Tensor> lse;
   for (int64_t i = 0; i < pairs.queries.count(); ++i) {
-    const Tensor scores = Scores(ByHead(Rows(in.q, pairs.queries, i), heads),
-                                 ByHead(Rows(in.k, pairs.keys, i), heads), pairs.causal);
-    const Tensor v = ByHead(Rows(in.v, pairs.keys, i), heads);
+    const Tensor scores = Scores(ByHead(pairs.queries.Slice(in.q, i), heads),
+                                 ByHead(pairs.keys.Slice(in.k, i), heads), pairs.causal);
+    const Tensor v = ByHead(pairs.keys.Slice(in.v, i), heads);
     out.push_back(at::matmul(scores.softmax(-1), v).transpose(0, 1));
     lse.push_back(scores.logsumexp(-1));
   }
@@ -187,20 +185,28 @@ Qkv SpanAttention::Backward(const Tensor& grad, const Qkv& in, const Attended& m
   const auto empty = [](const Tensor& x) { return at::empty(x.sizes(), x.options()); };
   Qkv result = {empty(in.q), empty(in.k), empty(in.v)};
   for (int64_t i = 0; i < pairs.queries.count(); ++i) {
-    const auto queries = [&](const Tensor& x) { return ByHead(Rows(x, pairs.queries, i), heads); };
+    const auto queries = [&](const Tensor& x) { return ByHead(pairs.queries.Slice(x, i), heads); };
     const Tensor q = queries(in.q);
     const Tensor g = queries(grad);
-    const Tensor k = ByHead(Rows(in.k, pairs.keys, i), heads);
-    const Tensor v = ByHead(Rows(in.v, pairs.keys, i), heads);
-    const Tensor lse = Rows(merged.lse, pairs.queries, i, /*dim=*/1).unsqueeze(-1);
+    const Tensor k = ByHead(pairs.keys.Slice(in.k, i), heads);
+    const Tensor v = ByHead(pairs.keys.Slice(in.v, i), heads);
+    const Tensor lse = pairs.queries.Slice(merged.lse, i, /*dim=*/1).unsqueeze(-1);
     const Tensor p = (Scores(q, k, pairs.causal) - lse).exp();
     const Tensor mean = (g * queries(merged.out)).sum(-1, /*keepdim=*/true);
     const Tensor grad_scores = p * (at::matmul(g, v.mT()) - mean) / std::sqrt(q.size(-1));
-    Rows(result.q, pairs.queries, i).copy_(at::matmul(grad_scores, k).transpose(0, 1));
-    Rows(result.k, pairs.keys, i).copy_(ByToken(at::matmul(grad_scores.mT(), q), in.k.size(1)));
-    Rows(result.v, pairs.keys, i).copy_(ByToken(at::matmul(p.mT(), g), in.k.size(1)));
+    pairs.queries.Slice(result.q, i).copy_(at::matmul(grad_scores, k).transpose(0, 1));
+    pairs.keys.Slice(result.k, i).copy_(ByToken(at::matmul(grad_scores.mT(), q), in.k.size(1)));
+    pairs.keys.Slice(result.v, i).copy_(ByToken(at::matmul(p.mT(), g), in.k.size(1)));
   }
   return result;
+}
+
+void SpanAttention::MergeInto(const Attended& total, const Tensor& rows,
+                              const Attended& part) const {
+  const Attended merged =
+      Merge({total.out.index_select(0, rows), total.lse.index_select(1, rows)}, part);
+  total.out.index_copy_(0, rows, merged.out);
+  total.lse.index_copy_(1, rows, merged.lse);
 }
 
 std::unique_ptr<PackedAttention> PlanPackedSpans(const SpanAttention& attention,

@@ -17,6 +17,9 @@ struct Spans {
   Tensor device_offsets;  // int32
 
   void Add(int32_t length);
+  Tensor Slice(const Tensor& x, int64_t index, int64_t dim = 0) const {
+    return x.slice(dim, offsets[index], offsets[index + 1]);
+  }
   int64_t count() const { return static_cast<int64_t>(offsets.size()) - 1; }
 };
 
@@ -35,6 +38,8 @@ class SpanAttention {
   // `merged` is the result over all parts, which makes this part's share of the gradient right.
   virtual Qkv Backward(const Tensor& grad, const Qkv& in, const Attended& merged,
                        const SpanPairs& pairs) const;
+  // Adds attention over further keys into those rows of `total`. Both are contiguous.
+  virtual void MergeInto(const Attended& total, const Tensor& rows, const Attended& part) const;
 };
 
 // The plans keep a reference to `attention`.

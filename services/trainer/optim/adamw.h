@@ -10,7 +10,8 @@ namespace hone {
 
 class AdamW {
  public:
-  AdamW(const v1::OptimSpec& spec, const std::vector<FlatParameters>& layers);
+  AdamW(const v1::OptimSpec& spec, const Kernels& kernels,
+        const std::vector<FlatParameters>& layers);
 
   // Applies the gradients and clears them. Returns their norm before clipping; if that is not
   // finite, the weights and moments stay as they were.
@@ -18,12 +19,10 @@ class AdamW {
 
  private:
   v1::OptimSpec spec_;
-  std::vector<Tensor> masters_;
+  const Kernels& kernels_;
+  std::vector<AdamWState> layers_;
   std::vector<Tensor> grads_;
-  std::vector<Tensor> values_;
-  std::vector<Tensor> first_moments_;
-  std::vector<Tensor> second_moments_;
-  Tensor steps_;
+  int64_t steps_ = 0;
 };
 
 }  // namespace hone

@@ -1,6 +1,7 @@
 // The device's kernels against the ATen reference on a CPU in fp32, at awkward sizes.
 #include <hwy/targets.h>
 
+#include <numeric>
 #include <random>
 
 #include "common/kernels/reference/reference_kernels.h"
@@ -31,6 +32,29 @@ class KernelsTest : public testing::TestWithParam<int64_t> {
     if (!norm.weight.value.defined()) return norm;
     return {{Put(norm.weight.value), PutAsIs(norm.weight.grad)}, norm.epsilon};
   }
+  Projected Put(Projected x) const {
+    for (Tensor* part : {&x.value, &x.bias, &x.low_rank}) {
+      if (part->defined()) *part = Put(*part);
+    }
+    for (Projected::Module& module : x.modules) module.b = Put(module.b);
+    return x;
+  }
+  // With every kind of term that the kernels will finish. The last of several modules has none.
+  Projected RandomProjected(int64_t tokens, const std::vector<int64_t>& modules) {
+    Projected x = {Random({tokens, std::reduce(modules.begin(), modules.end())})};
+    const int64_t rank = std::array{16, 0, 8, 40}[projections_++ % 4];
+    if (rank == 0 || !kernels_.FinishesProjections(rank)) return x;
+    int64_t first = 0;
+    for (const int64_t outputs : modules) {
+      x.modules.push_back({first, Random({outputs, rank})});
+      first += outputs;
+    }
+    if (rank == 8 && modules.size() > 1) x.modules.pop_back();
+    x.low_rank = Random({tokens, std::ssize(x.modules) * rank});
+    x.bias = rank > 8 ? Random({first}) : Tensor();
+    x.scale = 0.25;
+    return x;
+  }
   RmsNorm RandomNorm(int64_t size) const { return {{Random({size}), at::ones({size})}, 1e-5}; }
   int64_t Between(int64_t low, int64_t high) {
     return std::uniform_int_distribution(low, high)(random_);
@@ -40,6 +64,7 @@ class KernelsTest : public testing::TestWithParam<int64_t> {
   const Kernels& kernels_ = *backend_.kernels;
   const ReferenceKernels reference_;
   std::mt19937 random_{0};
+  int projections_ = 0;
 };
 
 std::vector<int64_t> InstructionSets() {
@@ -106,10 +131,12 @@ TEST_P(KernelsTest, AProductsRowIsTheSameInAnyBatch) {
 }
 
 TEST_P(KernelsTest, AddRmsNorm) {
-  for (const int64_t width : {5, 64, 579}) {
-    const Tensor residual = Random({101, width});
-    const Tensor delta = Random({101, width});
-    const Tensor grad = Random({101, width});
+  for (const int64_t width : {64, 576, 1024, 2560, 5, 579, 64, 8192, 1344}) {
+    SCOPED_TRACE(width);
+    const int64_t tokens = width == 1344 ? 1031 : Between(1, 101);
+    const Tensor residual = Random({tokens, width});
+    const Projected delta = RandomProjected(tokens, {width});
+    const Tensor grad = Random({tokens, width});
     const RmsNorm norm = RandomNorm(width);
     const RmsNorm device_norm = Put(norm);
     const Normed expected = reference_.AddRmsNorm(residual, delta, norm);
@@ -117,19 +144,24 @@ TEST_P(KernelsTest, AddRmsNorm) {
     EXPECT_TRUE(Close(actual.sum, expected.sum));
     EXPECT_TRUE(Close(actual.normed, expected.normed));
     EXPECT_TRUE(Close(kernels_.AddRmsNorm(actual.sum, {}, device_norm).normed, expected.normed));
-    EXPECT_TRUE(Close(kernels_.AddRmsNormBackward(Put(grad), Put(delta), actual.sum, device_norm),
-                      reference_.AddRmsNormBackward(grad, delta, expected.sum, norm)));
+    EXPECT_TRUE(
+        Close(kernels_.AddRmsNormBackward(Put(grad), Put(residual), actual.sum, device_norm),
+              reference_.AddRmsNormBackward(grad, residual, expected.sum, norm)));
     EXPECT_TRUE(Close(device_norm.weight.grad, norm.weight.grad));
   }
 }
 
 TEST_P(KernelsTest, SplitQkv) {
-  for (const int64_t dim : {6, 24, 128}) {
+  for (int trial = 0; trial < 15; ++trial) {
+    SCOPED_TRACE(trial);
+    const int64_t dim = std::array{128, 64, 256, 6, 24}[trial % 5];
+    const int64_t tokens = Between(1, 70);
+    const bool normed = trial % 3 != 2;
     HeadLayout layout = {.heads = 6, .kv_heads = 2, .dim = dim};
-    if (dim > 6) layout = {6, 2, dim, RandomNorm(dim), RandomNorm(dim)};
+    if (normed) layout = {6, 2, dim, RandomNorm(dim), RandomNorm(dim)};
     const HeadLayout device_layout = {6, 2, dim, Put(layout.q_norm), Put(layout.k_norm)};
-    const Tensor fused = Random({37, 10 * dim});
-    const Tensor angles = at::randn({37, dim / 2});
+    const Projected fused = RandomProjected(tokens, {6 * dim, 2 * dim, 2 * dim});
+    const Tensor angles = at::randn({tokens, dim / 2});
     const Rotation rotation = {angles.cos(), angles.sin()};
     const Rotation device_rotation = {PutAsIs(rotation.cos), PutAsIs(rotation.sin)};
     const Qkv expected = reference_.SplitQkv(fused, layout, rotation);
@@ -138,40 +170,117 @@ TEST_P(KernelsTest, SplitQkv) {
     EXPECT_TRUE(Close(actual.k, expected.k));
     EXPECT_TRUE(Close(actual.v, expected.v));
 
-    const Qkv grad = {Random({37, 6, dim}), Random({37, 2, dim}), Random({37, 2, dim})};
+    const bool fp8 = trial % 2 == 1 && !backend_.device.is_cpu();
+    const auto pool = [&](int64_t width, at::ScalarType type) {
+      return PutAsIs(at::zeros({100, 2, width}).to(type));
+    };
+    const at::ScalarType type = fp8 ? at::kFloat8_e4m3fn : backend_.dtype;
+    const KvPages cache = {pool(dim, type), pool(dim, type), fp8 ? pool(2, at::kFloat) : Tensor()};
+    const Tensor slots = at::randperm(100, at::kLong).narrow(0, 0, tokens);
+    kernels_.SplitAndStoreQkv(Put(fused), device_layout, device_rotation, PutAsIs(slots), cache);
+    for (const int which : {0, 1}) {
+      Tensor stored = (which == 0 ? cache.keys : cache.values).cpu().to(at::kFloat);
+      if (fp8) stored = stored * cache.scales.cpu().narrow(2, which, 1);
+      EXPECT_TRUE(Close(
+          stored, at::zeros_like(stored).index_copy(0, slots, which == 0 ? expected.k : expected.v),
+          fp8 ? 1.0 / 16 : Tolerance()));
+    }
+
+    const Qkv grad = {Random({tokens, 6, dim}), Random({tokens, 2, dim}), Random({tokens, 2, dim})};
     EXPECT_TRUE(
         Close(kernels_.SplitQkvBackward(Put(grad), Put(fused), device_layout, device_rotation),
               reference_.SplitQkvBackward(grad, fused, layout, rotation)));
-    if (dim == 6) continue;
+    if (!normed) continue;
     EXPECT_TRUE(Close(device_layout.q_norm.weight.grad, layout.q_norm.weight.grad));
     EXPECT_TRUE(Close(device_layout.k_norm.weight.grad, layout.k_norm.weight.grad));
   }
 }
 
 TEST_P(KernelsTest, SwiGlu) {
-  for (const double size : {1, 128}) {
-    const Tensor gate_up = Random({33, 2 * 301}) * size;
-    const Tensor grad = Random({33, 301});
+  for (const int64_t width : {64, 320, 192, 1536, 301, 301}) {
+    SCOPED_TRACE(width);
+    const int64_t tokens = Between(1, 90);
+    Projected gate_up = RandomProjected(tokens, {width, width});
+    if (projections_ % 4 == 2) gate_up.value *= 128;
+    const Tensor grad = Random({tokens, width});
     EXPECT_TRUE(Close(kernels_.SwiGlu(Put(gate_up)), reference_.SwiGlu(gate_up)));
     EXPECT_TRUE(Close(kernels_.SwiGluBackward(Put(grad), Put(gate_up)),
                       reference_.SwiGluBackward(grad, gate_up)));
   }
 }
 
-TEST_P(KernelsTest, ScoreTokens) {
-  for (const int64_t vocab : {3, 1001, 49153}) {
-    const Tensor logits = at::randn({9, vocab}) * 8;
+TEST_P(KernelsTest, ScoreTokensMatchesAutograd) {
+  for (const int64_t vocab : {3, 1001, 49153, 151936}) {
+    SCOPED_TRACE(vocab);
+    // In the first rows the targets are far less likely than fp32 can say.
+    Tensor logits = at::randn({9, vocab}) * at::linspace(30, 1, 9).unsqueeze(1);
     const Tensor targets = at::randint(vocab, {9}, at::kLong);
-    const Tensor grad = at::randn({9});
-    const TokenScores expected = reference_.ScoreTokens(logits, targets, 0.6);
-    const TokenScores actual = kernels_.ScoreTokens(PutAsIs(logits), PutAsIs(targets), 0.6);
-    EXPECT_TRUE(Close(actual.logprobs, expected.logprobs, 1e-5));
-    EXPECT_TRUE(Close(actual.entropy, expected.entropy, 1e-4));
-    EXPECT_TRUE(Close(actual.lse, expected.lse, 1e-5));
-    EXPECT_TRUE(Close(kernels_.ScoreTokensBackward(PutAsIs(grad), PutAsIs(logits), PutAsIs(targets),
-                                                   actual.lse, 0.6, backend_.dtype),
-                      reference_.ScoreTokensBackward(grad, logits.clone(), targets, expected.lse,
-                                                     0.6, at::kFloat)));
+    const TokenScores actual =
+        kernels_.ScoreTokens(PutAsIs(logits), PutAsIs(targets), 0.6, backend_.dtype);
+    EXPECT_TRUE(at::equal(kernels_.ScoreTokens(PutAsIs(logits), PutAsIs(targets), 0.6, {}).logprobs,
+                          actual.logprobs));
+
+    logits = logits.to(at::kDouble).requires_grad_();
+    const Tensor all = (logits / 0.6).log_softmax(1);
+    const Tensor logprobs = all.gather(1, targets.unsqueeze(1)).squeeze(1);
+    logprobs.sum().backward();
+    EXPECT_TRUE(Close(actual.logprobs, logprobs, 1e-6));
+    EXPECT_TRUE(Close(actual.entropy, -(all.exp() * all).sum(1), 1e-4));
+    EXPECT_TRUE(Close(actual.slope * actual.slope_scale.unsqueeze(1), logits.grad()));
+  }
+}
+
+TEST_P(KernelsTest, SampleDrawsWhereTheCumulativeSumSays) {
+  for (const int64_t vocab : {2, 50, 8200, 49153, 151936}) {
+    const Tensor logits = at::randn({33, vocab}) * at::linspace(0, 9, 33).unsqueeze(1);
+    const Tensor uniforms = at::rand({33});
+    const SampledTokens sampled =
+        kernels_.Sample(PutAsIs(logits), PutAsIs(at::full({33}, 1.5)), PutAsIs(uniforms));
+    const Tensor all = (logits.to(at::kDouble) / 1.5).log_softmax(1);
+    const auto drawn = [&](const Tensor& x) {
+      return x.gather(1, sampled.ids.cpu().unsqueeze(1)).squeeze(1);
+    };
+    const Tensor past = drawn(all.exp().cumsum(1)) - uniforms;
+    EXPECT_GT(past.min().item<double>(), -3e-6) << vocab;
+    EXPECT_LT((past - drawn(all).exp()).max().item<double>(), 3e-6) << vocab;
+    EXPECT_TRUE(Close(sampled.logprobs, drawn(all), 1e-5));
+  }
+}
+
+TEST_P(KernelsTest, AdamW) {
+  const Tensor start = at::randn({4, 40'000}).abs();
+  const auto run = [&](const Kernels& kernels, const Tensor& x, at::ScalarType type) {
+    const Tensor value = at::empty_like(x[0], type);
+    const double squares = kernels.SumOfSquares(std::array{x[0], x[1]});
+    kernels.AdamW({x[0], x[1], x[2], x[3], value}, {3, 0.1, 0.9, 0.99, 0.2, 1e-8, 0.5});
+    EXPECT_TRUE(at::equal(value, x[0].to(type)));
+    EXPECT_NEAR(squares, start.slice(0, 0, 2).to(at::kDouble).square().sum().item<double>(), 0.1);
+    return x;
+  };
+  EXPECT_TRUE(Close(run(kernels_, PutAsIs(start), backend_.dtype),
+                    run(reference_, start.clone(), at::kFloat), 1e-6));
+}
+
+TEST_P(KernelsTest, Fp8ProductsAreWithinTheRoundingOfTheirBlocks) {
+  if (backend_.device.is_cpu() || !ChooseBackend(at::kCUDA, {}, {.fp8 = true}).ok()) {
+    GTEST_SKIP() << "FP8 products need a Hopper GPU: set HONE_TEST_DEVICE=cuda on one";
+  }
+  const Kernels& kernels = *TestBackend({.fp8 = true}).kernels;
+  // Blocks of very different sizes, so that a scale in the wrong place shows.
+  const auto uneven = [&](int64_t rows, int64_t columns, int64_t block_rows) {
+    const Tensor sizes = at::randint(-4, 5, {CeilDiv(rows, block_rows), columns / 128}).exp2();
+    return Random({rows, columns}) *
+           sizes.repeat_interleave(block_rows, 0).repeat_interleave(128, 1).narrow(0, 0, rows);
+  };
+  for (const auto& [tokens, rows, columns] :
+       {std::array{1, 128, 128}, {37, 640, 1024}, {256, 512, 384}}) {
+    const Tensor weight = uneven(rows, columns, 128);
+    const auto matrix = kernels.LayerMatrix(Put(weight), /*frozen=*/tokens != 37);
+    const Tensor x = uneven(tokens, columns, 1);
+    const Tensor grad = uneven(tokens, rows, 1);
+    EXPECT_TRUE(Close(matrix->Times(Put(x), /*transposed=*/false, rows), x.mm(weight.t()), 0.08));
+    EXPECT_TRUE(
+        Close(matrix->Times(Put(grad), /*transposed=*/true, columns), grad.mm(weight), 0.08));
   }
 }
 
@@ -191,7 +300,7 @@ TEST_P(KernelsTest, EvenlySpreadUniformsSampleTheSoftmax) {
 }
 
 TEST_P(KernelsTest, TemperatureZeroIsGreedy) {
-  const Tensor logits = at::randn({5, 777});
+  const Tensor logits = at::randn({5, 77'777});
   const SampledTokens sampled =
       kernels_.Sample(PutAsIs(logits), PutAsIs(at::zeros({5})), PutAsIs(at::rand({5})));
   EXPECT_TRUE(at::equal(sampled.ids.cpu(), logits.argmax(1)));

@@ -5,14 +5,21 @@
 #include <map>
 
 #include "services/rollout/scorer.h"
+#include "services/rollout/weight_updates.h"
 #include "tests/support/tensors.h"
 
 namespace hone {
 namespace {
 
 constexpr float kTemperature = 0.6;
-constexpr SchedulerLimits kRoomy = {.pages = 200, .running_sequences = 64, .prefill_tokens = 512};
-constexpr SchedulerLimits kTight = {.pages = 9, .running_sequences = 64, .prefill_tokens = 512};
+constexpr EngineOptions kRoomy = {{.pages = 200, .running_sequences = 64, .prefill_tokens = 512}};
+constexpr EngineOptions kTight = {{.pages = 9, .running_sequences = 64, .prefill_tokens = 512}};
+
+EngineOptions Ahead(EngineOptions options, bool graphs = true) {
+  options.limits.steps_in_flight = 2;
+  options.graphs = graphs;
+  return options;
+}
 
 using Results = std::map<int64_t, v1::GroupFinished>;
 
@@ -58,12 +65,13 @@ testing::AssertionResult HasTheLogProbsOf(const ServedWeights& weights,
 }
 
 TEST(EngineTest, LogProbsAreThoseOfAPlainForwardPassWithOrWithoutPreemption) {
-  for (const SchedulerLimits& limits : {kRoomy, kTight}) {
-    Engine engine({TinyDecoder(1), TinyAdapter(2)}, limits);
+  for (const EngineOptions& options :
+       {kRoomy, kTight, Ahead(kRoomy), Ahead(kTight), Ahead(kRoomy, /*graphs=*/false)}) {
+    Engine engine({TinyDecoder(1), TinyAdapter(2)}, options);
     const Results results = SampleThreeGroups(engine);
     ASSERT_EQ(results.size(), 3);
     for (const auto& [id, group] : results) EXPECT_TRUE(HasTheLogProbsOf(engine.weights(), group));
-    EXPECT_EQ(engine.scheduler().preemptions() > 0, limits.pages == kTight.pages);
+    EXPECT_EQ(engine.scheduler().preemptions() > 0, options.limits.pages == kTight.limits.pages);
   }
 }
 
@@ -71,7 +79,7 @@ TEST(EngineTest, ASeedGivesTheSameSampleInAnyBatch) {
   if (!TestBackend().device.is_cpu())
     GTEST_SKIP() << "in bf16 the batch's shape changes the rounding";
   Engine roomy({TinyDecoder(1)}, kRoomy);
-  Engine tight({TinyDecoder(1)}, kTight);
+  Engine tight({TinyDecoder(1)}, Ahead(kTight));
   const Results expected = SampleThreeGroups(roomy);
   for (const auto& [id, group] : SampleThreeGroups(tight)) {
     for (int i = 0; i < 4; ++i) {
@@ -100,6 +108,26 @@ TEST(EngineTest, AnUpdateDropsNoSequenceAndLeavesNoOldKvToNewGroups) {
   EXPECT_FALSE(HasTheLogProbsOf(next, across));
   ASSERT_TRUE(engine.Start(Request(2)).ok());
   EXPECT_TRUE(HasTheLogProbsOf(next, Finish(engine).at(2)));
+}
+
+TEST(EngineTest, EachPublishedAdapterIsServedAsIfLoadedAfresh) {
+  const auto decoder = TinyDecoder(1);
+  const BaseModel base = {
+      .config = TinyConfig(), .backend = TestBackend(), .lora = {{.rank = 8, .scale = 0.5}}};
+  WeightUpdates updates(base, decoder);
+  Engine engine({decoder}, Ahead(kRoomy));
+  for (const uint64_t seed : {2, 3, 4}) {
+    engine.Serve(updates.Load(LargeRandomWeights(seed), {}).value());
+    const TensorSource broken = [&](const std::string& name, at::IntArrayRef shape) {
+      return name.ends_with("1.self_attn.v_proj.lora_B.weight")
+                 ? absl::DataLossError("cut short")
+                 : LargeRandomWeights(9)(name, shape);
+    };
+    EXPECT_FALSE(updates.Load(broken, {}).ok());
+    for (const auto& [id, group] : SampleThreeGroups(engine)) {
+      EXPECT_TRUE(HasTheLogProbsOf({decoder, TinyAdapter(seed)}, group));
+    }
+  }
 }
 
 TEST(EngineTest, NamesBrokenWeightsAndForeignTokens) {

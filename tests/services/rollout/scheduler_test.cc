@@ -36,17 +36,8 @@ class HashModel {
   explicit HashModel(int32_t pages) : cache_(int64_t{pages} * kPageTokens, -1) {}
 
   std::vector<v1::GroupFinished> Step(Scheduler& scheduler, int64_t version_step = 0) {
-    const StepPlan plan = scheduler.Plan();
-    for (size_t row = 0; row < plan.tokens.size(); ++row)
-      cache_.at(plan.slots[row]) = plan.tokens[row];
-    if (!plan.segments.empty()) prefilled += std::ssize(plan.tokens);
-    const std::vector<Tokens> contexts = Contexts(plan);
-    Tokens tokens;
-    for (size_t i = 0; i < plan.drawing_rows.size(); ++i) {
-      const Tokens& context = contexts.at(plan.drawing_rows[i]);
-      EXPECT_EQ(plan.positions[plan.drawing_rows[i]] + 1, std::ssize(context));
-      tokens.push_back(NextToken(context, plan.uniforms[i]));
-    }
+    while (std::optional<StepPlan> plan = scheduler.Plan()) drawn_.push_back(Run(*plan));
+    const Tokens tokens = drawn_.at(answered_++);
     v1::WeightVersion version;
     version.set_step(version_step);
     return scheduler.Advance(tokens, std::vector<float>(tokens.size()), version, /*now=*/1);
@@ -55,6 +46,25 @@ class HashModel {
   int64_t prefilled = 0;
 
  private:
+  Tokens Run(StepPlan& plan) {
+    for (size_t row = 0; row < plan.awaited_draws.size(); ++row) {
+      if (plan.awaited_draws[row] >= 0)
+        plan.tokens[row] = drawn_.back().at(plan.awaited_draws[row]);
+    }
+    for (size_t row = 0; row < plan.tokens.size(); ++row) {
+      cache_.at(plan.slots[row]) = plan.tokens[row];
+    }
+    if (!plan.segments.empty()) prefilled += std::ssize(plan.tokens);
+    const std::vector<Tokens> contexts = Contexts(plan);
+    Tokens tokens;
+    for (size_t i = 0; i < plan.drawing_rows.size(); ++i) {
+      const Tokens& context = contexts.at(plan.drawing_rows[i]);
+      EXPECT_EQ(plan.positions[plan.drawing_rows[i]] + 1, std::ssize(context));
+      tokens.push_back(NextToken(context, plan.uniforms[i]));
+    }
+    return tokens;
+  }
+
   std::vector<Tokens> Contexts(const StepPlan& plan) const {
     std::vector<Tokens> contexts(plan.segments.empty() ? 0 : plan.tokens.size());
     for (const PackedSegment& segment : plan.segments) {
@@ -75,6 +85,8 @@ class HashModel {
   }
 
   Tokens cache_;
+  std::vector<Tokens> drawn_;
+  size_t answered_ = 0;
 };
 
 v1::StartGroup Request(int64_t id, int prompt, int sequences, int max_tokens) {
@@ -92,7 +104,8 @@ TEST(SchedulerTest, SamplesAreThoseOfEachSequenceAloneUnderAnyPressure) {
   const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
   int64_t preemptions = 0;
   for (int trial = 0; trial < 150; ++trial) {
-    const SchedulerLimits limits = {7 + up_to(16), up_to(30), up_to(200)};
+    const SchedulerLimits limits = {7 + up_to(16), up_to(30), up_to(200),
+                                    /*steps_in_flight=*/up_to(2)};
     Scheduler scheduler(limits);
     HashModel model(limits.pages);
     std::map<int64_t, v1::StartGroup> open;
@@ -142,6 +155,24 @@ TEST(SchedulerTest, SpansNameTheVersionThatSampledEachToken) {
   ASSERT_EQ(spans.size(), 2);
   EXPECT_EQ(std::pair(spans[0].version().step(), spans[0].tokens()), std::pair(3L, 2));
   EXPECT_EQ(std::pair(spans[1].version().step(), spans[1].tokens()), std::pair(4L, 3));
+}
+
+TEST(SchedulerTest, DebugLengthsAreSpreadOnALogScale) {
+  Scheduler scheduler({.pages = 2000,
+                       .running_sequences = 300,
+                       .prefill_tokens = 100,
+                       .steps_in_flight = 2,
+                       .shortest_completion = 4});
+  HashModel model(2000);
+  ASSERT_TRUE(scheduler.Start(Request(1, 4, 300, 64)).ok());
+  std::vector<v1::GroupFinished> finished;
+  while (finished.empty()) finished = model.Step(scheduler);
+  std::vector<int> lengths;
+  for (const auto& each : finished[0].trajectories()) lengths.push_back(each.token_ids_size());
+  std::ranges::sort(lengths);
+  EXPECT_EQ(lengths.front(), 4);
+  EXPECT_NEAR(lengths[150], 16, 3);
+  EXPECT_NEAR(lengths.back(), 62, 2);
 }
 
 TEST(SchedulerTest, RefusesASequenceThatCouldNeverFit) {

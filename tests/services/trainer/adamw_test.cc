@@ -12,7 +12,7 @@ TEST(AdamWTest, AGradientThatIsNotFiniteLeavesNoTrace) {
     TinyAdapter(/*seed=*/1, &parameters);
     v1::OptimSpec spec;
     spec.set_lr(0.1);
-    AdamW optimizer(spec, parameters.layers);
+    AdamW optimizer(spec, *TestBackend().kernels, parameters.layers);
     const FlatParameters& layer = parameters.layers[0];
     if (poison_first) {
       layer.grad[3] = NAN;

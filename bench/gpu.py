@@ -1,0 +1,97 @@
+"""Checks and times everything that needs a GPU, and prints one table."""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from rates import measure_rates
+from shapes import SHAPES, WORKLOADS, floor_seconds
+
+ROOT = Path(__file__).resolve().parent.parent
+HEADLINE = [("qwen3-0.6b", "math"), ("qwen3-0.6b", "long-prompt"), ("qwen3-4b", "math")]
+OVERLAP = ("rollout.max_staleness=1", "max_steps=8")
+VARIANTS = [
+    ("qwen3-0.6b", "math", *OVERLAP),
+    ("qwen3-0.6b", "math", "rollout.kv_cache_dtype=fp8"),
+    ("qwen3-0.6b", "math", "model.fp8=true"),
+    ("qwen3-4b", "math", "model.fp8=true"),
+    ("qwen3-0.6b", "math-spread"),
+    ("qwen3-0.6b", "math-spread", *OVERLAP),
+    ("qwen3-0.6b", "long-prompt", "model.attn=flash"),
+    ("qwen3-0.6b", "long-prompt", "model.attn=cudnn"),
+    ("qwen3-0.6b", "long-prompt", "model.cuda_graphs=false"),
+]
+PARTS = ["tests", "sanitizer", "headline", "variants", "trl"]
+
+
+def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
+    commands: dict[str, list[object]] = {}
+    if "tests" in parts:
+        commands["kernel tests"] = [bin_dir / "tensors_test", "--gtest_brief=1"]
+        files = ["parity/test_gradients.py", "e2e/test_training.py", "e2e/test_device_settings.py"]
+        commands["service tests"] = [sys.executable, "-m", "pytest", "-q", *(ROOT / "tests" / f for f in files)]
+    if "sanitizer" in parts:
+        for tool in ("memcheck", "racecheck", "synccheck"):
+            # Without LibTorch's cache each tensor is an allocation of its own, with bounds to check.
+            commands[tool] = [
+                *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "compute-sanitizer", f"--tool={tool}"),
+                *("--error-exitcode=1", "--kernel-name=kns=hone", bin_dir / "tensors_test", "--gtest_brief=1"),
+                "--gtest_filter=*KernelsTest*:*AttentionTest*/auto:*Packed*/flash:LinearTest*",
+            ]
+    return commands
+
+
+def last_line(*command: object) -> str:
+    return subprocess.check_output([str(word) for word in command], text=True).splitlines()[-1]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}. Default: all.")
+    parser.add_argument("--bin-dir", type=Path, default=ROOT / "build" / "bin")
+    parser.add_argument("--peer", help="a command that takes SHAPE WORKLOAD and ends with JSON that has step_s")
+    args = parser.parse_args()
+    parts = args.parts or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    os.environ.update(HONE_TEST_DEVICE="cuda", HONE_BIN_DIR=str(args.bin_dir))
+
+    passed = {
+        name: subprocess.call([str(word) for word in command], stdout=sys.stderr) == 0
+        for name, command in checks(parts, args.bin_dir).items()
+    }
+    runs = [*(HEADLINE if "headline" in parts else []), *(VARIANTS if "variants" in parts else [])]
+    if "trl" in parts and HEADLINE[0] not in runs:
+        runs.insert(0, HEADLINE[0])
+    rates = measure_rates(args.bin_dir)
+    print(f"Floor at {rates.flops / 1e12:.0f} TFLOP/s and {rates.bytes_per_second / 1e12:.2f} TB/s\n")
+    print("| Run | Step (s) | Generate | Train | Over floor | Peer (s) | TRL (s) | mismatch_kl | Peak GiB | First token (s) |")
+    print("|---" * 10 + "|")
+    for run in runs:
+        ours = json.loads(last_line(args.bin_dir / "hone", "bench", *run, "log.interval=99", "--json"))
+        step = ours["step_s"]
+        floor = peer = trl = ""
+        if run in HEADLINE:
+            floor = f"{step / floor_seconds(SHAPES[run[0]], WORKLOADS[run[1]], rates):.2f}"
+        if run in HEADLINE and args.peer:
+            seconds = json.loads(last_line(*shlex.split(args.peer), *run))["step_s"]
+            peer = f"{seconds:.2f} ({seconds / step:.2f} x)"
+        if run == HEADLINE[0] and "trl" in parts:
+            seconds = float(last_line(sys.executable, ROOT / "bench" / "trl_step.py", *run, "--steps=2"))
+            trl = f"{seconds:.1f} ({seconds / step:.1f} x)"
+        print(
+            f"| {' '.join(run)} | {step:.3f} | {ours['generate_s']:.3f} | {ours['train_s']:.3f} | {floor} | "
+            f"{peer} | {trl} | {ours['mismatch_kl']:.1e} | {ours['peak_gib']:.1f} | {ours['first_token_s']:.1f} |",
+            flush=True,
+        )
+    for name, ok in passed.items():
+        print(f"| {name} | {'passed' if ok else 'FAILED'} |{' |' * 8}")
+    return 0 if all(passed.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

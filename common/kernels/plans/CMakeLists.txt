@@ -1,0 +1,1 @@
+hone_library(kernels_plans)

@@ -1,0 +1,33 @@
+// How a run's workers share out a device's free memory. Users set no fractions.
+#pragma once
+
+#include <cstdint>
+
+#include "common/hub/model_config.h"
+#include "hone/v1/spec.pb.h"
+
+namespace hone {
+
+struct DeviceMemory {
+  int64_t free_bytes = 0;  // before anything of the run is loaded
+  int64_t value_bytes = 0;
+  bool gpu = false;
+};
+
+struct MemoryPlan {
+  // For each rollout server.
+  int32_t kv_pages = 0;
+  int32_t running_sequences = 0;
+  int32_t prefill_tokens = 0;
+
+  int64_t micro_batch_tokens = 0;
+  // What all that comes to, with the weights. It is above the free memory only if the run cannot
+  // be made to fit: there is always room for one sequence.
+  int64_t peak_bytes = 0;
+};
+
+// All the workers of the run are taken to be on this one device.
+MemoryPlan PlanMemory(const ModelConfig& model, const v1::RunSpec& spec,
+                      const DeviceMemory& device);
+
+}  // namespace hone

@@ -1,0 +1,69 @@
+#include "common/spec/memory_plan.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace hone {
+namespace {
+
+constexpr int64_t kGib = int64_t{1} << 30;
+const ModelConfig kQwen3Small = {.layers = 28,
+                                 .hidden = 1024,
+                                 .heads = 16,
+                                 .kv_heads = 8,
+                                 .head_dim = 128,
+                                 .mlp = 3072,
+                                 .vocab = 151936,
+                                 .tied_embeddings = true};
+
+v1::RunSpec MathSpec() {
+  v1::RunSpec spec;
+  spec.mutable_model()->set_seq_len(768);
+  spec.mutable_model()->mutable_lora();
+  spec.mutable_rollout()->set_prompts_per_step(32);
+  spec.mutable_rollout()->set_max_staleness(0);
+  return spec;
+}
+
+TEST(MemoryPlanTest, ALargeCardHoldsAWholeStepAndTakesNoMore) {
+  const MemoryPlan plan = PlanMemory(kQwen3Small, MathSpec(), {140 * kGib, 2, true});
+  EXPECT_GE(plan.kv_pages * 16, 32 * (256 + 8 * 512));
+  EXPECT_LT(plan.kv_pages * 16, 1.25 * 32 * (256 + 8 * 512));
+  EXPECT_EQ(plan.micro_batch_tokens, 32768);
+}
+
+TEST(MemoryPlanTest, AnFp8CacheHoldsNearlyTwiceTheTokens) {
+  v1::RunSpec spec = MathSpec();
+  const int32_t pages = PlanMemory(kQwen3Small, spec, {12 * kGib, 2, true}).kv_pages;
+  spec.mutable_rollout()->set_kv_cache_dtype(v1::KV_CACHE_DTYPE_FP8);
+  EXPECT_GT(PlanMemory(kQwen3Small, spec, {12 * kGib, 2, true}).kv_pages, 1.9 * pages);
+}
+
+TEST(MemoryPlanTest, ItFitsWhateverIsFreeUnlessOneSequenceIsTooMuch) {
+  std::mt19937 random(0);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  int fitted = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    v1::RunSpec spec = MathSpec();
+    if (up_to(2) == 1) spec.mutable_model()->clear_lora();
+    if (up_to(4) == 1) spec.set_max_micro_batch_tokens(up_to(9000));
+    if (up_to(3) == 1) {
+      spec.set_placement(v1::PLACEMENT_SPLIT);
+      spec.mutable_rollout()->set_replicas(up_to(3));
+    }
+    spec.mutable_model()->set_seq_len(512 + up_to(8000));
+    spec.mutable_rollout()->set_max_staleness(up_to(3) - 1);
+    const DeviceMemory device = {up_to(80) * kGib, 2, true};
+    const MemoryPlan plan = PlanMemory(kQwen3Small, spec, device);
+    const int32_t one_sequence = (spec.model().seq_len() + 15) / 16 + 1;
+    ASSERT_GE(plan.kv_pages, one_sequence);
+    ASSERT_GE(std::min<int64_t>(plan.micro_batch_tokens, plan.running_sequences), 1);
+    ASSERT_TRUE(plan.peak_bytes < device.free_bytes || plan.kv_pages == one_sequence) << trial;
+    fitted += plan.peak_bytes < device.free_bytes;
+  }
+  EXPECT_GT(fitted, 300);
+}
+
+}  // namespace
+}  // namespace hone
