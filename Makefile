@@ -16,7 +16,7 @@ endif
 IN_ENV := scripts/in-env
 IN_TOOLS := HONE_ENV=build/tools scripts/in-env
 BUILD := $(IN_ENV) cmake --build --preset $(PRESET) --parallel $(JOBS)
-SOURCES = $(shell find bench cli common services tests -name '*.cc' -o -name '*.h')
+SOURCES = $(shell find bench cli common services tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 CRATE := --manifest-path common/text/rust/Cargo.toml
 
 .PHONY: build demo test lint format bench clean configure tools

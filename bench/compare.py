@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from rates import measure_rates
-from shapes import SHAPES, WORKLOADS, floor_seconds
+from shapes import SHAPES, WORKLOADS, Rates, floor_seconds
 
 HERE = Path(__file__).resolve().parent
 
@@ -22,12 +22,20 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--bin-dir", type=Path, default=HERE.parent / "build" / "bin")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-trl", action="store_true", help="compare with the floor alone")
     args = parser.parse_args()
 
-    rates = measure_rates(args.bin_dir)
+    # A shared machine's speed drifts, so the two take turns, and the best of each are compared.
+    all_rates, runs = [], []
+    for _ in range(args.rounds):
+        all_rates.append(measure_rates(args.bin_dir))
+        runs.append(
+            json.loads(last_line(args.bin_dir / "hone", "bench", args.shape, args.workload, "--json"))
+        )
+    rates = Rates(*map(max, zip(*all_rates, strict=True)))
     floor = floor_seconds(SHAPES[args.shape], WORKLOADS[args.workload], rates)
-    ours = json.loads(last_line(args.bin_dir / "hone", "bench", args.shape, args.workload, "--json"))
+    ours = min(runs, key=lambda run: run["step_s"])
     step = ours["step_s"]
     print(f"{args.shape} {args.workload} on {ours['device']}")
     print(
@@ -35,7 +43,8 @@ def main() -> None:
     )
     print(
         f"hone  {step:7.2f} s  {step / floor:.2f} times the floor; generate {ours['generate_s']:.2f} s, "
-        f"train {ours['train_s']:.2f} s, peak {ours['peak_gib']:.2f} GiB",
+        f"train {ours['train_s']:.2f} s, peak {ours['peak_gib']:.2f} GiB; "
+        f"slowest round {max(run['step_s'] for run in runs):.2f} s",
         flush=True,
     )
     if not args.no_trl:

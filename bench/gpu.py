@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from compare import last_line
 from rates import measure_rates
 from shapes import SHAPES, WORKLOADS, floor_seconds
 
@@ -26,6 +27,14 @@ VARIANTS = [
     ("qwen3-0.6b", "long-prompt", "model.cuda_graphs=false"),
 ]
 PARTS = ["tests", "sanitizer", "headline", "variants", "trl"]
+COLUMNS = [
+    *("Run", "Step (s)", "Generate", "Train", "Over floor", "Peer (s)", "TRL (s)"),
+    *("mismatch_kl", "Peak GiB", "First token (s)"),
+]
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
@@ -33,27 +42,36 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
     if "tests" in parts:
         commands["kernel tests"] = [bin_dir / "tensors_test", "--gtest_brief=1"]
         files = ["parity/test_gradients.py", "e2e/test_training.py", "e2e/test_device_settings.py"]
-        commands["service tests"] = [sys.executable, "-m", "pytest", "-q", *(ROOT / "tests" / f for f in files)]
+        commands["service tests"] = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            *(ROOT / "tests" / f for f in files),
+        ]
     if "sanitizer" in parts:
         for tool in ("memcheck", "racecheck", "synccheck"):
             # Without LibTorch's cache each tensor is an allocation of its own, with bounds to check.
             commands[tool] = [
                 *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "compute-sanitizer", f"--tool={tool}"),
-                *("--error-exitcode=1", "--kernel-name=kns=hone", bin_dir / "tensors_test", "--gtest_brief=1"),
+                *(
+                    "--error-exitcode=1",
+                    "--kernel-name=kns=hone",
+                    bin_dir / "tensors_test",
+                    "--gtest_brief=1",
+                ),
                 "--gtest_filter=*KernelsTest*:*AttentionTest*/auto:*Packed*/flash:LinearTest*",
             ]
     return commands
-
-
-def last_line(*command: object) -> str:
-    return subprocess.check_output([str(word) for word in command], text=True).splitlines()[-1]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}. Default: all.")
     parser.add_argument("--bin-dir", type=Path, default=ROOT / "build" / "bin")
-    parser.add_argument("--peer", help="a command that takes SHAPE WORKLOAD and ends with JSON that has step_s")
+    parser.add_argument(
+        "--peer", help="a command that takes SHAPE WORKLOAD and ends with JSON that has step_s"
+    )
     args = parser.parse_args()
     parts = args.parts or PARTS
     if unknown := set(parts) - set(PARTS):
@@ -69,8 +87,8 @@ def main() -> int:
         runs.insert(0, HEADLINE[0])
     rates = measure_rates(args.bin_dir)
     print(f"Floor at {rates.flops / 1e12:.0f} TFLOP/s and {rates.bytes_per_second / 1e12:.2f} TB/s\n")
-    print("| Run | Step (s) | Generate | Train | Over floor | Peer (s) | TRL (s) | mismatch_kl | Peak GiB | First token (s) |")
-    print("|---" * 10 + "|")
+    print_row(*COLUMNS)
+    print_row(*["---"] * len(COLUMNS))
     for run in runs:
         ours = json.loads(last_line(args.bin_dir / "hone", "bench", *run, "log.interval=99", "--json"))
         step = ours["step_s"]
@@ -83,13 +101,11 @@ def main() -> int:
         if run == HEADLINE[0] and "trl" in parts:
             seconds = float(last_line(sys.executable, ROOT / "bench" / "trl_step.py", *run, "--steps=2"))
             trl = f"{seconds:.1f} ({seconds / step:.1f} x)"
-        print(
-            f"| {' '.join(run)} | {step:.3f} | {ours['generate_s']:.3f} | {ours['train_s']:.3f} | {floor} | "
-            f"{peer} | {trl} | {ours['mismatch_kl']:.1e} | {ours['peak_gib']:.1f} | {ours['first_token_s']:.1f} |",
-            flush=True,
-        )
+        times = [f"{ours[key]:.3f}" for key in ("step_s", "generate_s", "train_s")]
+        others = [f"{ours[key]:.2g}" for key in ("mismatch_kl", "peak_gib", "first_token_s")]
+        print_row(" ".join(run), *times, floor, peer, trl, *others)
     for name, ok in passed.items():
-        print(f"| {name} | {'passed' if ok else 'FAILED'} |{' |' * 8}")
+        print_row(name, "passed" if ok else "FAILED", *[""] * (len(COLUMNS) - 2))
     return 0 if all(passed.values()) else 1
 
 

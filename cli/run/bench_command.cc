@@ -79,7 +79,8 @@ Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec
                                  ? timed.back().peak_device_bytes()
                                  : outcome.peak_memory_bytes + OwnPeakMemoryBytes();
   const v1::Run& run = outcome.run;
-  const absl::Time first_token = absl::FromUnixSeconds(run.first_token_time().seconds()) + absl::Nanoseconds(run.first_token_time().nanos());
+  const absl::Time first_token = absl::FromUnixSeconds(run.first_token_time().seconds()) +
+                                 absl::Nanoseconds(run.first_token_time().nanos());
   return {{"shape", shape.name},
           {"workload", workload.name},
           {"device", run.device()},

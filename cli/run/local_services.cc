@@ -26,6 +26,7 @@ constexpr int kAddressWaitSeconds = 60;
 constexpr size_t kLogTailLines = 20;
 constexpr size_t kLogTailLineBytes = 500;
 constexpr const char* kThreadsVariable = "OMP_NUM_THREADS";
+constexpr const char* kLibcVariable = "GLIBC_TUNABLES";
 
 // One short write, which a pipe delivers whole. Empty if the writer exits or stays silent.
 std::string ReadAnnouncement(int descriptor) {
@@ -79,6 +80,10 @@ absl::Status LocalServices::StartWorkers(const Address& orchestrator) {
                   .arguments = {"--orchestrator", orchestrator.ToString(), "--name", name}};
     if (threads < cores && std::getenv(kThreadsVariable) == nullptr) {
       launch.environment[kThreadsVariable] = absl::StrCat(std::max(1, threads));
+    }
+    // Huge pages for the heap: reading a model's weights otherwise misses the TLB every 4 KiB.
+    if (std::getenv(kLibcVariable) == nullptr) {
+      launch.environment[kLibcVariable] = "glibc.malloc.hugetlb=1";
     }
     return StartService(name, std::move(launch));
   };

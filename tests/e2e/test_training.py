@@ -128,9 +128,10 @@ def test_the_run_folder_tells_one_story(hone, project):
         assert evaluation["samples"] == len(lines) == 48
         assert {line["version"] for line in lines} == {evaluation["step"]}
         assert evaluation["rewards"]["lenient"] == pytest.approx(mean(x["rewards"]["lenient"] for x in lines))
+    before, after = evals[0]["rewards"], evals[-1]["rewards"]
     assert result.stdout.splitlines() == [
         *(
-            f"eval {name}: {evals[0]['rewards'][name]:.3f} before, {evals[-1]['rewards'][name]:.3f} after step 5"
+            f"eval {name}: {before[name]:.3f} before, {after[name]:.3f} after step 5"
             for name in ("strict", "lenient")
         ),
         f"adapter: {project.run / 'adapter'}",

@@ -21,12 +21,14 @@ using D = hn::ScalableTag<float>;
 constexpr int64_t kLanes = hn::MaxLanes(D());
 constexpr int64_t kWidth = 2 * kLanes;
 // A tile's sums, two vectors of B and one of A fill the registers.
-constexpr int kTileRows = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 6 : 8;
+constexpr int kTileRows = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 6 : 12;
 // A tile's rows of A stay in L1, and a block of B in L2 beside the next one.
 constexpr int64_t kMaxDepth = 768;
 constexpr int64_t kBlockFloats = 56 * 1024;
 // With fewer rows than this, reading B from memory is what takes the time.
 constexpr int64_t kFewRows = 48;
+// The hardware fetches ahead within each page that is being read, so several at once come faster.
+constexpr int kStreams = 4;
 
 struct Tile {
   Strided a;
@@ -57,29 +59,37 @@ template <int kRows>
 HWY_NOINLINE void MultiplyTile(const Tile& tile) {
   const D d;
   hn::Vec<D> sums[kRows][2];
-#pragma GCC unroll 8
+#pragma GCC unroll 12
   for (int row = 0; row < kRows; ++row) {
     sums[row][0] = sums[row][1] = hn::Zero(d);
     __builtin_prefetch(tile.c + row * tile.c_stride, /*rw=*/1);
   }
   const float* a = tile.a.data;
-  const char* ahead = tile.ahead;
-  const float* const end = tile.panel + tile.depth * kWidth;
-#pragma GCC unroll 2
-  for (const float* b = tile.panel; b != end; b += kWidth) {
+  const float* b = tile.panel;
+  const auto step = [&]() HWY_ATTR __attribute__((always_inline)) {
     const auto left = hn::LoadU(d, b);
     const auto right = hn::LoadU(d, b + kLanes);
-    __builtin_prefetch(ahead, /*rw=*/0, /*locality=*/2);
-#pragma GCC unroll 8
+#pragma GCC unroll 12
     for (int row = 0; row < kRows; ++row) {
       const auto value = hn::Set(d, a[row * tile.a.row_stride]);
       sums[row][0] = hn::MulAdd(value, left, sums[row][0]);
       sums[row][1] = hn::MulAdd(value, right, sums[row][1]);
     }
     a += tile.a.column_stride;
-    ahead += tile.ahead_step;
+    b += kWidth;
+  };
+  const int64_t rounds = tile.depth / kStreams;
+  const int64_t stream_gap = rounds * tile.ahead_step;
+  const char* ahead = tile.ahead;
+  for (int64_t round = 0; round < rounds; ++round, ahead += tile.ahead_step) {
+#pragma GCC unroll 4
+    for (int stream = 0; stream < kStreams; ++stream) {
+      __builtin_prefetch(ahead + stream * stream_gap, /*rw=*/0, /*locality=*/2);
+      step();
+    }
   }
-#pragma GCC unroll 8
+  for (int64_t k = rounds * kStreams; k < tile.depth; ++k) step();
+#pragma GCC unroll 12
   for (int row = 0; row < kRows; ++row) {
     float* c = tile.c + row * tile.c_stride;
     StoreSum(tile, sums[row][0], c, tile.columns);

@@ -27,7 +27,8 @@ inline KvCache CacheOf(const KvPages& cache) {
 }
 
 inline Heads HeadsOf(int64_t heads, int64_t kv_heads, int64_t dim) {
-  return {static_cast<int>(heads), static_cast<int>(kv_heads), static_cast<int>(dim), static_cast<int>(heads / kv_heads)};
+  return {static_cast<int>(heads), static_cast<int>(kv_heads), static_cast<int>(dim),
+          static_cast<int>(heads / kv_heads)};
 }
 
 inline bool HasKernelsForHeadDim(int64_t dim) { return dim == 64 || dim == 128 || dim == 256; }

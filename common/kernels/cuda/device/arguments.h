@@ -56,7 +56,7 @@ struct KvCache {
 struct Heads {
   int queries = 0;
   int kv = 0;
-  int dim = 0;  // 64, 128 or 256
+  int dim = 0;      // 64, 128 or 256
   int sharing = 0;  // queries / kv
 };
 

@@ -54,7 +54,8 @@ struct Page {
   __device__ __forceinline__ void Fetch(const KvCache& cache, uint32_t entry, int kv_heads,
                                         int tokens) {
     const auto copy = [&](Piece& to, const void* pool, int key, int piece) {
-      const Piece* from = static_cast<const Piece*>(pool) + uint64_t{entry + key * kv_heads} * (kDim / 8);
+      const Piece* from =
+          static_cast<const Piece*>(pool) + uint64_t{entry + key * kv_heads} * (kDim / 8);
       CopyAsync<sizeof(Piece)>(SharedAddress(&to), from + piece, key < tokens);
     };
 #pragma unroll
@@ -70,8 +71,8 @@ struct Page {
       copy(values[key][step][Lane()], cache.values, LaneKey(key), 8 * step + Quad());
     }
     if (kFp8 && Lane() < kPageTokens) {
-      CopyAsync<8>(SharedAddress(&scales[Lane()]), cache.scales + 2 * uint64_t{entry + Lane() * kv_heads},
-                   Lane() < tokens);
+      CopyAsync<8>(SharedAddress(&scales[Lane()]),
+                   cache.scales + 2 * uint64_t{entry + Lane() * kv_heads}, Lane() < tokens);
     }
   }
 };

@@ -212,8 +212,8 @@ cudaError_t Run(const ForestBackward& p, cudaStream_t stream) {
     const cudaError_t first = Launch<QueryGradients<dim.value>, kBytes>(
         dim3(heads.queries, p.forward.query_block_count), kForestThreads, stream, p);
     if (first != cudaSuccess) return first;
-    return Launch<KeyGradients<dim.value>, kBytes>(dim3(heads.kv, p.key_block_count), kForestThreads,
-                                                   stream, p);
+    return Launch<KeyGradients<dim.value>, kBytes>(dim3(heads.kv, p.key_block_count),
+                                                   kForestThreads, stream, p);
   });
   if (error != cudaSuccess || p.key_sum_count == 0) return error;
   return Launch<SumKeyGradients>(dim3(p.key_sum_count * kForestBlockRows, 2), 128, stream, p);

@@ -140,8 +140,9 @@ cudaError_t Run(const NormForward& p, cudaStream_t stream) {
   const int steps = p.width / kColumnStep;
   const int warps = CeilDiv(steps, CeilDiv(steps, few ? kMostWarps : 8));
   return WithRank(p.delta, [&](auto rank) {
- return Launch<AddRmsNorm<rank.value>>(CeilDiv(p.rows, block_rows), 32 * warps, stream, p, block_rows);
-});
+    return Launch<AddRmsNorm<rank.value>>(CeilDiv(p.rows, block_rows), 32 * warps, stream, p,
+                                          block_rows);
+  });
 }
 
 cudaError_t Run(const NormBackward& p, cudaStream_t stream) {

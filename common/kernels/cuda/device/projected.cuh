@@ -42,7 +42,8 @@ cudaError_t WithRank(const ProjectedRows& in, const Launcher& launch) {
   return launch(std::integral_constant<int, kAnyRank>());
 }
 
-// A column that no adapter covers takes none of the first module's term, so that loads never branch.
+// A column that no adapter covers takes none of the first module's term, so that loads never
+// branch.
 struct ModuleAt {
   const Bf16* b;  // from the column's row on
   int first_rank = 0;
@@ -126,7 +127,8 @@ __device__ __forceinline__ void LoadProjected(const ProjectedRows& in, const Lan
   if (in.bias == nullptr) return;
 #pragma unroll
   for (int tile = 0; tile < kSpans * kTiles; ++tile) {
-    const Floats bias = Load(in.bias + LaneColumn(first + tile / kTiles * span_stride, tile % kTiles));
+    const Floats bias =
+        Load(in.bias + LaneColumn(first + tile / kTiles * span_stride, tile % kTiles));
 #pragma unroll
     for (int i = 0; i < 16; ++i) out[tile][i / 8][i % 8] += bias[i % 8];
   }

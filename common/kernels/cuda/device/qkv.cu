@@ -213,13 +213,19 @@ int Blocks(const QkvInput& in) {
 
 cudaError_t Run(const QkvForward& p, cudaStream_t stream) {
   return WithHeadDim(p.in.heads.dim, [&](auto dim) {
-    return WithRank(p.in.fused, [&](auto rank) { return Launch<SplitQkv<decltype(dim)::value, rank.value>>(Blocks(p.in), 32 * kWarps, stream, p); });
+    return WithRank(p.in.fused, [&](auto rank) {
+      return Launch<SplitQkv<decltype(dim)::value, rank.value>>(Blocks(p.in), 32 * kWarps, stream,
+                                                                p);
+    });
   });
 }
 
 cudaError_t Run(const QkvBackward& p, cudaStream_t stream) {
   return WithHeadDim(p.in.heads.dim, [&](auto dim) {
-    return WithRank(p.in.fused, [&](auto rank) { return Launch<SplitQkvBackward<decltype(dim)::value, rank.value>>(Blocks(p.in), 32 * kWarps, stream, p); });
+    return WithRank(p.in.fused, [&](auto rank) {
+      return Launch<SplitQkvBackward<decltype(dim)::value, rank.value>>(Blocks(p.in), 32 * kWarps,
+                                                                        stream, p);
+    });
   });
 }
 

@@ -59,7 +59,8 @@ __global__ void Weight(QuantizeWeight p) {
     Floats row;
 #pragma unroll
     for (int j = 0; j < 8; ++j) row[j] = p.transposed ? x[j][i] : x[i][j];
-    *reinterpret_cast<uint2*>(p.out[static_cast<int>(first) + i] + column) = PackFp8(row, 1 / scale);
+    *reinterpret_cast<uint2*>(p.out[static_cast<int>(first) + i] + column) =
+        PackFp8(row, 1 / scale);
   }
 }
 

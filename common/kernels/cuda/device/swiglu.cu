@@ -53,8 +53,9 @@ __global__ void __launch_bounds__(32 * kWarps) SwiGlu(SwiGluPass p) {
 cudaError_t Run(const SwiGluPass& p, cudaStream_t stream) {
   const dim3 blocks(p.width / kColumnStep, CeilDiv(p.rows, 2 * kTileRows));
   return WithRank(p.gate_up, [&](auto rank) {
-    return p.grad.data == nullptr ? Launch<SwiGlu<rank.value, false>>(blocks, 32 * kWarps, stream, p)
-                                  : Launch<SwiGlu<rank.value, true>>(blocks, 32 * kWarps, stream, p);
+    return p.grad.data == nullptr
+               ? Launch<SwiGlu<rank.value, false>>(blocks, 32 * kWarps, stream, p)
+               : Launch<SwiGlu<rank.value, true>>(blocks, 32 * kWarps, stream, p);
   });
 }
 

@@ -16,7 +16,8 @@ inline constexpr float kLowestScore = -1e30F;
 
 // The inverse root of the head size.
 template <int kDim>
-inline constexpr float kScoreScale = kDim == 64 ? 0.125F : (kDim == 128 ? 0.08838834764831845F : 0.0625F);
+inline constexpr float kScoreScale =
+    kDim == 64 ? 0.125F : (kDim == 128 ? 0.08838834764831845F : 0.0625F);
 
 __device__ inline int Lane() { return threadIdx.x % 32; }
 __device__ inline int Warp() { return threadIdx.x / 32; }
