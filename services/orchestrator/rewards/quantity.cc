@@ -69,13 +69,18 @@ std::string_view NextNumber(std::string_view text, size_t from) {
 }
 
 std::optional<Quantity> StandingAlone(std::string_view text, std::string_view number) {
-  static const LazyRE2 kOperandAfter = {R"((?:[\^{√]|\\sqrt ?|[\^_]-|\d[:,]|[\d)xyz}] ?[+×/] ?)$)"};
-  static const LazyRE2 kOperandBefore = {R"(^(?:\^|[:,]\d| ?(?:\\pi|\\sqrt|√)|[xyzi]\b))"};
+  constexpr size_t kContext = 24;
+  static const LazyRE2 kTiedToLeft = {
+      R"((?:[\^{√]|\\sqrt ?|[\^_]-|\d[:,]|[\d)xyz}] ?[+×÷/] ?|\d ?[-*] ?)"
+      R"(|\d (?:x|plus|minus|times|divided by|or) |(?:\bnot|n't) )(?:\*\*)?$)"};
+  static const LazyRE2 kTiedToRight = {
+      R"(^(?:\^|[:,]\d| ?(?:\\pi|\\sqrt|√)|[xyzi]\b| ?\* ?\d|(?:\*\*)? ?[-+×÷] ?[\d(])"
+      R"(|%?(?:\*\*)? (?:x|plus|minus|times|divided by|and|to) (?:\*\*)?-?\d))"};
   if (number.empty()) return std::nullopt;
   const size_t start = number.data() - text.data();
-  const size_t context = std::min<size_t>(start, 8);
-  if (RE2::PartialMatch(text.substr(start - context, context), *kOperandAfter) ||
-      RE2::PartialMatch(text.substr(start + number.size(), 8), *kOperandBefore)) {
+  const size_t context = std::min(start, kContext);
+  if (RE2::PartialMatch(text.substr(start - context, context), *kTiedToLeft) ||
+      RE2::PartialMatch(text.substr(start + number.size(), kContext), *kTiedToRight)) {
     return std::nullopt;
   }
   return Evaluate(number);
@@ -111,6 +116,8 @@ std::string PlainMath(std::string_view text) {
                                                  {"\\,", ""},
                                                  {"\\;", " "},
                                                  {"\\ ", " "},
+                                                 {"\\quad", " "},
+                                                 {"\\qquad", " "},
                                                  {"~", " "},
                                                  {"\\(", ""},
                                                  {"\\)", ""},
@@ -122,18 +129,26 @@ std::string PlainMath(std::string_view text) {
                                                  {"\\tfrac", "\\frac"},
                                                  {"\\times", "×"},
                                                  {"\\cdot", "×"},
+                                                 {"\\div", "÷"},
                                                  {"\\approx", "="},
                                                  {"≈", "="},
                                                  {"\\displaystyle", ""},
                                                  {"\\\\", "\\\\"},
                                                  {"\r", ""}});
-  static const LazyRE2 kStyled = {R"(\\(?:text|textbf|textrm|mathrm|mathbf|mbox) ?\{([^{}]*)\})"};
+  static const LazyRE2 kStyled = {
+      R"(\\(?:text|(?:text|math)(?:bf|it|rm|sf|tt)|boldsymbol|bm|emph|underline|[mf]box|boxed) ?)"
+      R"(\{((?:[^{}]|\{[^{}]*\})*)\}|\\(?:bf|it|rm|[lL]arge)\b)"};
+  static const LazyRE2 kSpaces = {"  +"};
   static const LazyRE2 kDegrees = {R"(\^(?:\\circ|\{\\circ\}))"};
   static const LazyRE2 kSquareUnit = {R"((\d ?(?:[a-z]{2,}|m))(?:\^[23]|\^\{[23]\}|²|³))"};
   static const LazyRE2 kShortFraction = {R"(\\frac ?(?:(\d)|\{(\d+)\}) ?(\d))"};
   static const LazyRE2 kMixed = {R"((\d)(\\frac\{\d+\}\{\d+\}))"};
   static const LazyRE2 kFraction = {R"(\\frac ?\{(-?[\d.,]+)\} ?\{(-?[\d.,]+)\})"};
-  RE2::GlobalReplace(&plain, *kStyled, R"(\1)");
+  constexpr int kMostNestedStyles = 4;
+  for (int depth = 0; depth < kMostNestedStyles; ++depth) {
+    if (RE2::GlobalReplace(&plain, *kStyled, R"(\1)") == 0) break;
+  }
+  RE2::GlobalReplace(&plain, *kSpaces, " ");
   RE2::GlobalReplace(&plain, *kDegrees, " degrees");
   RE2::GlobalReplace(&plain, *kSquareUnit, R"(\1)");
   RE2::GlobalReplace(&plain, *kShortFraction, R"(\\frac{\1\2}{\3})");
@@ -157,8 +172,15 @@ std::optional<Quantity> ParseQuantity(std::string_view text) {
   return Evaluate(number);
 }
 
-std::optional<Quantity> FirstQuantity(std::string_view text) {
-  return StandingAlone(text, NextNumber(text, 0));
+std::optional<Quantity> BestQuantity(std::string_view text, NumberRank rank) {
+  constexpr int kMostRanked = 16;
+  std::string_view best = NextNumber(text, 0);
+  std::string_view next = best;
+  for (int i = 0; i < kMostRanked && !next.empty(); ++i) {
+    if (rank(next) > rank(best)) best = next;
+    next = NextNumber(text, next.data() + next.size() - text.data());
+  }
+  return StandingAlone(text, best);
 }
 
 std::optional<Quantity> LastQuantity(std::string_view text) {

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
+
 namespace hone {
 
 struct Quantity {
@@ -19,9 +21,12 @@ std::string PlainMath(std::string_view text);
 // These take PlainMath's output.
 // The whole text is one number, with at most its units after it.
 std::optional<Quantity> ParseQuantity(std::string_view text);
-// Unset if there is no number, or if that one is part of an expression, as the 2 of x^2 is.
-std::optional<Quantity> FirstQuantity(std::string_view text);
+// These two are unset if there is no number, or if the chosen one is denied or is part of a range
+// or an expression, as the 2 of x^2 is.
 std::optional<Quantity> LastQuantity(std::string_view text);
+// The first of those that rank highest. `rank` gets a view into `text`.
+using NumberRank = absl::FunctionRef<int(std::string_view)>;
+std::optional<Quantity> BestQuantity(std::string_view text, NumberRank rank);
 
 // 50% is both 50 and 0.5, since a question may ask for either.
 bool SameQuantity(const Quantity& a, const Quantity& b);
