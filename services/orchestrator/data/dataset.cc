@@ -51,10 +51,11 @@ absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format,
 
 // Tokenizing is left for later. Messages are rendered now, since a template may refuse their roles.
 absl::Status CheckRow(const Json& row, const RowFormat& format, const PromptOptions& options,
-                      const Rewards& rewards) {
+                      const Rewards& rewards, bool first) {
   const bool chat = options.tokenizer->has_chat_template();
   HONE_ASSIGN_OR_RETURN(const Reference reference, format.ReadReference(row));
   HONE_ASSIGN_OR_RETURN(const Json prompt, format.ReadPrompt(row, reference.columns, chat));
+  if (first) HONE_RETURN_IF_ERROR(format.CheckTemplate(reference.columns));
   if (chat && (prompt.size() > 1 || prompt.front()["role"] != "user")) {
     HONE_RETURN_IF_ERROR(
         options.tokenizer->RenderChat(DumpJson(prompt), options.thinking).status());
@@ -95,7 +96,7 @@ absl::StatusOr<std::shared_ptr<const Dataset>> Dataset::Open(const v1::DataSpec&
     if (!parts->format) parts->format.emplace(spec, key, line.row);
     parts->rows.push_back(
         {line.number, line.offset, static_cast<uint32_t>(line.text.size()), Hash(line.text)});
-    return CheckRow(line.row, *parts->format, parts->options, rewards);
+    return CheckRow(line.row, *parts->format, parts->options, rewards, parts->rows.size() == 1);
   };
   HONE_RETURN_IF_ERROR(
       ReadJsonLines(spec.path(), spec.has_max_samples() ? spec.max_samples() : kAllRows, add));
@@ -109,9 +110,15 @@ int64_t Dataset::RowAt(int64_t cursor) const {
   return ShuffledRow(cursor, size(), parts_->spec.seed());
 }
 
+bool Dataset::shows_answer() const { return parts_->format->ShowsAnswer(); }
+
+std::string Dataset::Where(int64_t row) const {
+  return absl::StrCat(parts_->spec.path(), ":", parts_->rows.at(row).line);
+}
+
 absl::StatusOr<Task> Dataset::Get(int64_t row) const {
   const RowPlace& place = parts_->rows.at(row);
-  const std::string where = absl::StrCat(parts_->spec.path(), ":", place.line);
+  const std::string where = Where(row);
   std::string text(place.bytes, '\0');
   if (pread(parts_->file, text.data(), text.size(), place.offset) != std::ssize(text) ||
       Hash(text) != place.hash) {

@@ -43,6 +43,12 @@ class Dataset {
   // At least 1. It counts the rows that are too long.
   int64_t size() const;
 
+  // The prompt template puts the answer in the prompt.
+  bool shows_answer() const;
+
+  // "FILE:LINE"
+  std::string Where(int64_t row) const;
+
   // The row to visit at a cursor that counts from 0 through all epochs, `size()` visits to each.
   // It depends only on the cursor, `size()` and the spec's `shuffle` and `seed`.
   int64_t RowAt(int64_t cursor) const;

@@ -1,12 +1,15 @@
 #include "services/orchestrator/data/row_format.h"
 
+#include <algorithm>
 #include <array>
 #include <span>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "re2/re2.h"
 
 namespace hone {
 namespace {
@@ -16,11 +19,25 @@ constexpr std::array kPromptNames = {"prompt",      "messages", "question", "pro
 constexpr std::array kAnswerNames = {"answer", "ground_truth", "final_answer", "solution",
                                      "target", "label",        "output"};
 
+std::string AsText(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : DumpJson(value);
+}
+
+std::vector<RightAnswer> ReadRightAnswers(const Json& answer) {
+  if (answer.is_object()) return {};
+  std::vector<RightAnswer> answers;
+  for (const Json& item : answer) {  // a lone value iterates as a list of one
+    if (item.is_structured() || item.is_null()) return {};
+    answers.push_back({AsText(item), item.is_number()});
+  }
+  return answers;
+}
+
 Columns ReadColumns(const Json& row) {
   Columns columns;
   for (const auto& [name, value] : row.items()) {
     if (value.is_null()) continue;
-    columns.emplace(name, value.is_string() ? value.get<std::string>() : DumpJson(value));
+    columns.emplace(name, AsText(value));
   }
   return columns;
 }
@@ -87,12 +104,50 @@ absl::StatusOr<Reference> RowFormat::ReadReference(const Json& row) const {
       FindColumn(reference.columns, answer_column_.empty() ? "answer" : answer_column_);
   if (column != nullptr) {
     reference.answer = column->second;
-    reference.answer_is_number = Member(row, column->first).is_number();
+    const Json& answer = Member(row, column->first);
+    reference.right_answers = ReadRightAnswers(answer);
+    reference.answer_is_structured = answer.is_structured();
   } else if (!spec_.answer_column().empty()) {
     return BadInput("the column ", Quoted(answer_column_), " (", key_,
                     ".answer_column) is missing or null; ", DescribeColumns(reference.columns));
   }
   return reference;
+}
+
+absl::Status RowFormat::CheckTemplate(const Columns& columns) const {
+  static const LazyRE2 kJinja = {R"((?:^|[^\w^}])(\{\{\s*([\pL\pN_]+)\s*\}\}))"};
+  static const LazyRE2 kLatex = {R"((\\[a-zA-Z]+\{+([^{}]+)\}+))"};
+  const std::string& text = spec_.prompt_template();
+  if (text.empty()) return absl::OkStatus();
+  std::string_view piece, name;
+  for (std::string_view rest = text; RE2::FindAndConsume(&rest, *kJinja, &piece, &name);) {
+    if (FindColumn(columns, name) == nullptr) continue;
+    return BadInput(key_, ".prompt_template is not Jinja; write {", name, "} in place of ", piece);
+  }
+  for (std::string_view rest = text; RE2::FindAndConsume(&rest, *kLatex, &piece, &name);) {
+    if (!IsAnswerColumn(name) || FindColumn(columns, name) == nullptr) continue;
+    return BadInput(key_, ".prompt_template would show the model the answer, since ", piece,
+                    " is filled in from the column ", Quoted(name), "; leave its braces empty");
+  }
+  bool uses_column = false;
+  FillPlaceholders(text, [&](std::string_view placeholder) {
+    uses_column |= FindColumn(columns, placeholder) != nullptr;
+    return std::nullopt;
+  });
+  if (uses_column) return absl::OkStatus();
+  return BadInput(key_, ".prompt_template uses no column, so every prompt would be the same; ",
+                  "put one in single braces, as in {",
+                  prompt_column_.empty() ? "column" : prompt_column_, "}; ",
+                  DescribeColumns(columns));
+}
+
+bool RowFormat::ShowsAnswer() const {
+  return std::ranges::any_of(template_columns_,
+                             [this](const std::string& name) { return IsAnswerColumn(name); });
+}
+
+bool RowFormat::IsAnswerColumn(std::string_view name) const {
+  return absl::EqualsIgnoreCase(name, answer_column_);
 }
 
 absl::StatusOr<Json> RowFormat::FindPrompt(const Json& row, const Columns& columns) const {

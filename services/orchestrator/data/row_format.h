@@ -22,7 +22,13 @@ class RowFormat {
   // A list of messages, or with `chat` false the plain text. `columns` are the row's.
   absl::StatusOr<Json> ReadPrompt(const Json& row, const Columns& columns, bool chat) const;
 
+  // Refuses a prompt template that cannot do what was meant, given the first row's columns.
+  absl::Status CheckTemplate(const Columns& columns) const;
+  // The template has the answer column as a plain `{column}`, which a copying task may intend.
+  bool ShowsAnswer() const;
+
  private:
+  bool IsAnswerColumn(std::string_view name) const;
   absl::StatusOr<Json> FindPrompt(const Json& row, const Columns& columns) const;
 
   v1::DataSpec spec_;

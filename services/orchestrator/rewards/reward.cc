@@ -1,7 +1,10 @@
 #include "services/orchestrator/rewards/reward.h"
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "common/base/printable.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
@@ -13,7 +16,11 @@ namespace hone {
 namespace {
 
 absl::Status RequireAnswer(const Reference& reference) {
-  if (reference.answer) return absl::OkStatus();
+  if (!reference.right_answers.empty()) return absl::OkStatus();
+  if (reference.answer) {
+    return BadInput("cannot use the answer ", Quoted(*reference.answer),
+                    "; write text, a number, or a list of those, any of which is right");
+  }
   return BadInput("needs an answer, but the `answer` column is missing or null; ",
                   DescribeColumns(reference.columns), "; name the column in data.answer_column");
 }
@@ -25,8 +32,11 @@ class ExactReward : public Reward {
   absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
                                   uint64_t) const override {
     const std::string_view given = absl::StripAsciiWhitespace(completion);
-    const std::string_view wanted = absl::StripAsciiWhitespace(*reference.answer);
-    return given == wanted || (reference.answer_is_number && SameNumeral(given, wanted)) ? 1 : 0;
+    const auto matches = [given](const RightAnswer& right) {
+      const std::string_view wanted = absl::StripAsciiWhitespace(right.text);
+      return given == wanted || (right.is_number && SameNumeral(given, wanted));
+    };
+    return std::ranges::any_of(reference.right_answers, matches) ? 1 : 0;
   }
 };
 
@@ -34,16 +44,24 @@ class MathReward : public Reward {
  public:
   absl::Status Check(const Reference& reference) const override {
     HONE_RETURN_IF_ERROR(RequireAnswer(reference));
-    if (FindFinalAnswer(*reference.answer)) return absl::OkStatus();
-    return BadInput("finds no final answer in the row's answer ", Quoted(*reference.answer),
-                    "; write the value alone, or in \\boxed{}");
+    for (const RightAnswer& right : reference.right_answers) {
+      if (FindFinalAnswer(right.text)) continue;
+      return BadInput("finds no final answer in the row's answer ", Quoted(right.text),
+                      "; write the value alone, or in \\boxed{}");
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
                                   uint64_t) const override {
-    const std::optional<FinalAnswer> given = FindFinalAnswer(completion);
-    const std::optional<FinalAnswer> wanted = FindFinalAnswer(*reference.answer);
-    return given && wanted && SameAnswer(*given, *wanted) ? 1 : 0;
+    const auto matches = [completion](const RightAnswer& right) {
+      const std::optional<FinalAnswer> wanted = FindFinalAnswer(right.text);
+      if (!wanted) return false;
+      const std::optional<FinalAnswer> given =
+          FindFinalAnswer(completion, std::holds_alternative<std::string>(*wanted));
+      return given && SameAnswer(*given, *wanted);
+    };
+    return std::ranges::any_of(reference.right_answers, matches) ? 1 : 0;
   }
 };
 
@@ -60,13 +78,13 @@ class RegexReward : public Reward {
 
   absl::Status Check(const Reference& reference) const override {
     for (const std::string& name : required_) {
-      const std::string* value = Find(name, reference);
-      if (value == nullptr && name == "answer") return RequireAnswer(reference);
-      if (value == nullptr) {
+      const std::vector<std::string_view> values = Find(name, reference);
+      if (values.empty() && name == "answer") return RequireAnswer(reference);
+      if (values.empty()) {
         return BadInput("needs the column ", Quoted(name), " for its pattern; ",
                         DescribeColumns(reference.columns));
       }
-      if (absl::StripAsciiWhitespace(*value).empty()) {
+      if (std::ranges::any_of(values, &std::string_view::empty)) {
         return BadInput("would match any completion, since {", name, "} is empty in this row");
       }
     }
@@ -76,19 +94,29 @@ class RegexReward : public Reward {
   absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
                                   uint64_t) const override {
     const auto escaped = [&reference](std::string_view name) -> std::optional<std::string> {
-      const std::string* value = Find(name, reference);
-      if (value == nullptr) return std::nullopt;
-      return RE2::QuoteMeta(absl::StripAsciiWhitespace(*value));
+      std::vector<std::string> choices;
+      for (const std::string_view value : Find(name, reference)) {
+        choices.push_back(RE2::QuoteMeta(value));
+      }
+      if (choices.empty()) return std::nullopt;
+      return choices.size() == 1 ? choices[0] : "(?:" + absl::StrJoin(choices, "|") + ")";
     };
     return Search(completion, FillPlaceholders(pattern_, escaped));
   }
 
  private:
-  static const std::string* Find(std::string_view name, const Reference& reference) {
-    if (name == "answer" && reference.answer) return &*reference.answer;
-    if (absl::ascii_isdigit(name.front())) return nullptr;  // `{2}` repeats
-    const Columns::value_type* column = FindColumn(reference.columns, name);
-    return column == nullptr ? nullptr : &column->second;
+  // What may stand for `{name}`, without outer white space.
+  static std::vector<std::string_view> Find(std::string_view name, const Reference& reference) {
+    std::vector<std::string_view> values;
+    if (name == "answer" && reference.answer) {
+      for (const RightAnswer& right : reference.right_answers) {
+        values.push_back(absl::StripAsciiWhitespace(right.text));
+      }
+    } else if (const auto* column = FindColumn(reference.columns, name);
+               column != nullptr && !absl::ascii_isdigit(name.front())) {  // `{2}` repeats
+      values.push_back(absl::StripAsciiWhitespace(column->second));
+    }
+    return values;
   }
 
   static absl::StatusOr<double> Search(std::string_view text, const std::string& pattern) {

@@ -18,11 +18,18 @@ namespace hone {
 
 class Reward;
 
+struct RightAnswer {
+  std::string text;
+  bool is_number = false;  // in the JSON, where 2 and 2.0 are one value
+};
+
 // What a completion is judged against.
 struct Reference {
-  std::optional<std::string> answer;
+  std::optional<std::string> answer;  // as in `columns`
   Columns columns;
-  bool answer_is_number = false;  // in the JSON, where 2 and 2.0 are one value
+  // The answer, or each item of a list. Empty for an object, and for a list that holds one.
+  std::vector<RightAnswer> right_answers;
+  bool answer_is_structured = false;
 };
 
 struct Score {

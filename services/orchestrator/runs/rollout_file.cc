@@ -21,6 +21,11 @@ std::vector<std::pair<std::string, std::string>> ExtraEscapes() {
   return escapes;
 }
 
+Json AnswerJson(const Reference& reference) {
+  if (!reference.answer) return nullptr;
+  return reference.answer_is_structured ? Json::parse(*reference.answer) : Json(*reference.answer);
+}
+
 }  // namespace
 
 std::string RolloutLines(std::span<const Group> groups, bool with_advantages) {
@@ -31,7 +36,7 @@ std::string RolloutLines(std::span<const Group> groups, bool with_advantages) {
       line["row"] = group.task.row;
       line["prompt"] = group.task.prompt;
       line["completion"] = sample.text;
-      line["answer"] = group.task.reference.answer ? Json(*group.task.reference.answer) : Json();
+      line["answer"] = AnswerJson(group.task.reference);
       line["reward"] = sample.score.reward;
       for (const auto& [name, value] : sample.score.rewards) line["rewards"][name] = value;
       if (with_advantages) line["advantage"] = sample.advantage;

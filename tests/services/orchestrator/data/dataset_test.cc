@@ -53,5 +53,18 @@ TEST(Dataset, OutlivesItsFileButNoticesAnEdit) {
   EXPECT_THAT(dataset->Get(1).status().message(), testing::HasSubstr("jsonl:2: the file changed"));
 }
 
+TEST(Dataset, TokenizesARowOnlyWhenAsked) {
+  const ScratchFolder folder;
+  std::ofstream(folder.path() / "tokenizer.json")
+      << R"({"model": {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "absent"}})";
+  v1::DataSpec spec;
+  spec.set_path(folder.path() / "rows.jsonl");
+  std::ofstream(spec.path()) << "{\"prompt\": \"b\"}\n";
+  const PromptOptions options{
+      .tokenizer = Tokenizer::Load(folder.path()).value(), .seq_len = 8, .vocab = 1};
+  const auto dataset = Dataset::Open(spec, "data", options, *Rewards::Create({}, "")).value();
+  EXPECT_THAT(dataset->Get(0).status().message(), testing::HasSubstr("cannot tokenize"));
+}
+
 }  // namespace
 }  // namespace hone

@@ -72,6 +72,7 @@ def test_where_the_prompt_comes_from(data, row, overrides, expected):
         (ROW + b"\n7", ["train.jsonl:2", "object"]),
         (ROW + b'\n{"text": "a", "answer": "b"}', ["train.jsonl:2", "'prompt'", "has 'answer', 'text'"]),
         (ROW + b'\n{"prompt": "a", "answer": null}', ["train.jsonl:2", "needs an answer"]),
+        (ROW + b'\n{"prompt": "a", "answer": {"b": 1}}', ["train.jsonl:2", "cannot use the answer"]),
         (b'{"q": "a", "answer": "b"}', ["data.prompt_column", "has 'answer', 'q'"]),
         (b'{"prompt": " ", "answer": "b"}', ["empty"]),
         (b'{"messages": [{"role": "assistant", "content": "b"}]}', ["end with the assistant"]),
@@ -98,6 +99,20 @@ def test_columns_that_the_spec_needs_are_checked_in_every_file(data, tmp_path):
     assert_refused(data(ROW, "data.path=absent.jsonl"), "absent.jsonl", "No such file")
     write_jsonl(tmp_path / "test.jsonl", [{"prompt": "a"}])
     assert_refused(data(ROW, "eval.data.path=test.jsonl"), "test.jsonl:1", "eval.rewards[0]")
+
+
+@pytest.mark.parametrize(
+    ("template", "phrases"),
+    [
+        ("Solve it.", ["uses no column", "{prompt}"]),
+        ("{{ prompt }} Solve it.", ["write {prompt} in place of {{ prompt }}"]),
+        ("Solve {{prompt}}", ["write {prompt}"]),
+        (r"{prompt} End with \boxed{answer}.", ["show the model the answer", r"\boxed{answer}"]),
+        (r"{prompt} End with \boxed{{Answer}}.", ["show the model the answer"]),
+    ],
+)
+def test_templates_that_cannot_be_meant(data, template, phrases):
+    assert_refused(data(ROW, f"data.prompt_template={template}"), "data.prompt_template", *phrases)
 
 
 def test_max_samples_stops_reading(data):

@@ -26,7 +26,7 @@ SAME = [
     ("1234567", r"\boxed{1 234 567}"),
     ("-5", "It is \u22125 °C."),
     ("-5", "A change of -$5"),
-    ("3", "Read pages 1-3"),
+    ("3", "Read pages A-3"),
     ("0.5", r"\boxed{\dfrac{1}{2}}"),
     (r"\frac12", "It is .5"),
     ("-1/3", r"\boxed{-\frac{2}{6}}"),
@@ -43,6 +43,30 @@ SAME = [
     ("x^2+1", r"The answer is $x^{2} + 1$."),
     ("(1, 2)", r"\boxed{\left(1,2\right)}"),
     ("B", "The answer is (b)."),
+    ("72", "**Answer:** After 3 weeks, she will have **$72**."),
+    ("5", "**Answer:** After 72 days she has **$5**."),
+    ("72", "**Answer:** With $5 left, she has **72** clips."),
+    ("72", "**Answer: After 3 weeks she has $72**"),
+    ("72", r"Answer: After $3$ weeks she has \$72."),
+    ("72", "The answer is 72 after 3 weeks."),
+    ("72", "The answer is 72!"),
+    ("72", "The answer is: **72** 🎉"),
+    ("72", "The answer is 72 (48 + 24)."),
+    ("72", "A: 72"),
+    ("72", r"\boxed{72\quad\text{clips}}"),
+    ("72", r"\boxed{\boldsymbol{72}}"),
+    ("72", r"\boxed{\textit{72}}"),
+    ("72", r"\boxed{\bf 72}"),
+    ("72", r"\boxed{{72}}"),
+    ("72", r"\boxed{\boxed{72}}"),
+    ("0.5", r"\boxed{\boxed{\frac{1}{2}}}"),
+    ("3 hours 20 minutes", r"\boxed{3 hours 20 minutes}"),
+    ("3 hours 20 minutes", r"\boxed{3 \text{ hours } 20 \text{ minutes}}"),
+    ("2 and 3", r"\boxed{2 \text{ and } 3}"),
+    ("2 and 3", "The answer is 2, 3."),
+    ("x = 2 or x = 3", r"\boxed{x=2 \text{ or } x=3}"),
+    ("Monday", "In 3 days it is Monday. The answer is Monday."),
+    ("Monday", "The answer is Monday! \nThat is in 3 days."),
 ]
 DIFFERENT = [
     ("72", ""),
@@ -55,6 +79,25 @@ DIFFERENT = [
     ("72", "The answer is 72 or 73."),
     ("72", "<think>It must be 72"),
     ("72", r"\boxed{72"),
+    ("72", "**Answer:** After 72 days she has **$5**."),
+    ("72", r"\boxed{72 \text{ and } 73}"),
+    ("72", r"\boxed{72 \text{ to } 80}"),
+    ("72", r"\boxed{72 - 5 \text{ clips}}"),
+    ("72", r"\boxed{72!}"),
+    ("72", "The answer is **72** to **80** clips a day."),
+    ("72", "The answer is not 72, it is 80."),
+    ("72", "The answer is 72 plus 5."),
+    ("72", "100 - 72"),
+    ("72", "So we have 100 - 72"),
+    ("72", "3 * 72"),
+    ("72", "So we have 3 * 72"),
+    ("3", "Read pages 1-3"),
+    ("-3", "Read pages 1-3"),
+    ("3 hours 20 minutes", r"\boxed{20}"),
+    ("3 hours 20 minutes", r"\boxed{3}"),
+    ("3 hours 20 minutes", r"\boxed{3 hours 40 minutes}"),
+    ("2 and 3", r"\boxed{3}"),
+    ("Monday", "In 3 days it is Monday. The answer is Tuesday."),
     ("1/3", "0.333"),
     ("1", "1/0"),
     ("2", r"\boxed{\sqrt{2}}"),
@@ -115,12 +158,24 @@ def test_math_takes_any_text_in_linear_time(scores):
     pieces = [*"0123.,-/{}\\*#=\n ^é", r"\boxed{", r"\frac", "answer is ", "####", "**", "<think>", "e9"]
     texts = ["".join(generator.choices(pieces, k=12)) for _ in range(2000)]
     texts += [piece * 20_000 for piece in pieces]
+    texts += ["Answer: " + piece * 20_000 for piece in ["so **$1** ", "1 and ", " (", r"\text{"]]
     assert scores({"type": "math"}, [("987654", text) for text in texts]) == [0] * len(texts)
 
 
 def test_exact(scores):
     pairs = [("Oslo", " Oslo\n"), (7, "7"), (7.0, "7"), (True, "true"), ("Oslo", "oslo"), ("7", "7.0")]
     assert scores({"type": "exact"}, pairs) == [1, 1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "spec", [{"type": "exact"}, {"type": "math"}, {"type": "regex", "pattern": "^{answer}$"}]
+)
+def test_any_item_of_a_list_is_right(reward, scores, spec):
+    pairs = [(["72"], "72"), ([7, 8], "8"), (["Oslo", "oslo"], "oslo"), (["Oslo", "oslo"], "Oslo, Bergen")]
+    assert scores(spec, pairs) == [1, 1, 1, 0]
+    for answer in [{"value": 72}, [], [[72]], [72, None]]:
+        rows = [{"answer": value, "completion": "72"} for value in (72, answer)]
+        assert_refused(reward([spec], rows), "completions.jsonl:2", "a list of those")
 
 
 def test_regex_takes_values_as_text(scores):
