@@ -44,7 +44,6 @@ void InheritForEval(const v1::RunSpec& spec, v1::EvalSpec& eval) {
   if (!data.has_system_prompt() && train.has_system_prompt()) {
     data.set_system_prompt(train.system_prompt());
   }
-  if (!data.has_seed()) data.set_seed(spec.seed());
   if (eval.rewards().empty()) *eval.mutable_rewards() = spec.rewards();
   NameRewards(*eval.mutable_rewards());
   if (!eval.has_max_tokens()) eval.set_max_tokens(spec.rollout().max_tokens());
@@ -53,6 +52,9 @@ void InheritForEval(const v1::RunSpec& spec, v1::EvalSpec& eval) {
 }  // namespace
 
 absl::Status Resolve(v1::RunSpec& spec) {
+  if (spec.has_eval() && !spec.eval().data().has_shuffle()) {
+    spec.mutable_eval()->mutable_data()->set_shuffle(false);
+  }
   FillSchemaDefaults(spec);
   if (!spec.has_name()) spec.set_name("run");
   if (spec.output_dir().empty()) spec.set_output_dir("runs/" + spec.name());

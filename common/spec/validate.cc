@@ -192,6 +192,10 @@ void CheckTraining(const v1::LossSpec& loss, const v1::OptimSpec& optim, Rules& 
 
 void CheckEval(const v1::EvalSpec& eval, int seq_len, Rules& rules) {
   CheckData(eval.data(), "eval.data", rules);
+  constexpr std::string_view kInOrder =
+      " does nothing, since an evaluation takes every row in the file's order; remove it";
+  rules.Require(!eval.data().shuffle(), "eval.data.shuffle true", kInOrder);
+  rules.Require(!eval.data().has_seed(), "eval.data.seed", kInOrder);
   CheckRewards(eval.rewards(), "eval.rewards", rules);
   if (eval.has_interval()) rules.AtLeast("eval.interval", eval.interval(), 1);
   rules.Between("eval.group_size", eval.group_size(), 1, 4096);
@@ -227,6 +231,10 @@ absl::Status ValidateForDevice(const v1::RunSpec& spec, bool gpu, bool bf16) {
   };
   const v1::Attention attention = spec.model().attn();
   needs_bf16(spec.model().fp8(), "model.fp8");
+  needs_bf16(spec.model().kernels() == v1::KERNELS_ATEN, "model.kernels aten");
+  needs_bf16(spec.model().kernels() == v1::KERNELS_FUSED, "model.kernels fused");
+  rules.Require(!spec.model().fp8() || spec.model().kernels() == v1::KERNELS_FUSED,
+                "model.fp8 needs model.kernels fused");
   needs_bf16(attention == v1::ATTENTION_FLASH, "model.attn flash");
   needs_bf16(attention == v1::ATTENTION_CUDNN, "model.attn cudnn");
   needs_bf16(spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,

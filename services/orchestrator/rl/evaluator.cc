@@ -1,7 +1,5 @@
 #include "services/orchestrator/rl/evaluator.h"
 
-#include <algorithm>
-
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "services/orchestrator/rl/task_feed.h"
@@ -34,7 +32,6 @@ absl::Status Evaluator::ReadPrompts() {
     const uint64_t seed = MixSeed(MixSeed(spec_.seed(), /*counter=*/0), task.row);
     groups_.push_back({.seed = seed, .task = std::move(task)});
   }
-  std::ranges::sort(groups_, {}, [](const Group& group) { return group.task.row; });
   return absl::OkStatus();
 }
 

@@ -144,6 +144,8 @@ def test_printed_specs_load_back_and_pyyaml_agrees(config, run_config):
         ("name: ../up", ["fit for a folder"]),
         ("env_vars: {HF_TOKEN: x}", ["env_vars.HF_TOKEN", "secret"]),
         ("eval: {interval: 2}", ["eval.data.path is required"]),
+        ("eval: {data: {path: t, shuffle: true}}", ["eval.data.shuffle", "file's order"]),
+        ("eval: {data: {path: t, seed: 1}}", ["eval.data.seed", "file's order"]),
         ("  - exact", ["rewards[1]", "type: math"]),
         ("  - {type: regex, pattern: '(?=a)'}", ["rewards[1]", "look-around"]),
         ('  - {type: regex, pattern: "\\boxed"}', ["rewards[1].pattern", "single quotes"]),
