@@ -79,7 +79,7 @@ def test_a_long_prompt_is_skipped_and_one_that_just_fits_is_cut_short(hone, proj
     result = hone("run", project.spec, "epochs=2", "data.shuffle=false")
     assert result.returncode == 0, result.stderr
     assert "train.jsonl:4" in result.stderr
-    assert "longer than model.seq_len: 2" in result.stderr
+    assert f"longer than model.seq_len: 1, the first at {project.data}:4" in result.stderr
     assert [step["skipped_prompts"] for step in project.trace("step")] == [1, 1]
     assert max(len(line["token_ids"]) for line in project.rollouts("step_1") if line["row"] == 4) == 2
 

@@ -151,6 +151,22 @@ def test_an_epoch_visits_every_row_once(hone, project):
     assert sorted(rows) == list(range(24))
 
 
+def test_a_run_that_cannot_learn_says_so(hone, project):
+    project.settings["rewards"] = [{"type": "regex", "pattern": "never sampled"}]
+    project.settings["data"]["prompt_template"] = "{prompt} {answer}"
+    project.save()
+    result = train(hone, project, "max_steps=1")
+    assert "warning: data.prompt_template puts each row's answer in its prompt" in result.stderr
+    assert "warning: no step trained on any token" in result.stderr
+
+
+def test_a_list_of_answers_is_saved_as_a_list(hone, project):
+    project.data.write_text('{"prompt": "Count", "answer": ["1", 2]}\n')
+    result = train(hone, project, "max_steps=1")
+    assert project.rollouts("step_1")[0]["answer"] == ["1", 2]
+    assert "warning" not in result.stderr
+
+
 def test_steps_with_no_signal_go_on_with_a_warning(hone, project):
     project.settings["rewards"] = [{"type": "regex", "pattern": "never sampled"}]
     project.save()

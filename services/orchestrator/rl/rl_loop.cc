@@ -57,6 +57,12 @@ RlLoop::RlLoop(const v1::RunSpec& spec, const RunInputs& inputs, SendCommand sen
       evaluator_(spec, inputs, record) {}
 
 absl::Status RlLoop::Start() {
+  const auto warn_of_answer = [this](const TaskSource& source, std::string_view key) {
+    if (!source.dataset->shows_answer()) return;
+    record_.Warn(absl::StrCat(key, ".prompt_template puts each row's answer in its prompt"));
+  };
+  warn_of_answer(inputs_.train, "data");
+  if (inputs_.eval) warn_of_answer(*inputs_.eval, "eval.data");
   if (spec_.has_max_steps()) {
     last_step_ = spec_.max_steps();
     record_.SetTotalSteps(last_step_);
@@ -222,6 +228,7 @@ absl::Status RlLoop::OnBatchTrained(const v1::BatchTrained& reply) {
 
 void RlLoop::Stop() {
   stopped_ = true;
+  feed_.WarnOfLongRows();
   for (const Schedule::Assignment& assignment : schedule_.Running()) {
     v1::WorkerCommand command;
     command.mutable_release_group()->set_group_id(assignment.group);

@@ -37,4 +37,10 @@ absl::StatusOr<TaskFeed::Draw> TaskFeed::Take(int64_t count) {
   return draw;
 }
 
+void TaskFeed::WarnOfLongRows() {
+  if (long_rows_.empty()) return;
+  record_.Warn(absl::StrCat("rows skipped for being longer than model.seq_len: ", long_rows_.size(),
+                            ", the first at ", dataset_->Where(*long_rows_.begin())));
+}
+
 }  // namespace hone

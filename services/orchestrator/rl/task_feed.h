@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
-#include <unordered_set>
+#include <set>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -28,6 +28,9 @@ class TaskFeed {
   // Fewer than `count` tasks only when the visits run out.
   absl::StatusOr<Draw> Take(int64_t count);
 
+  // Sums up the rows that were too long so far, if any were.
+  void WarnOfLongRows();
+
   int64_t cursor() const { return cursor_; }
 
  private:
@@ -35,7 +38,7 @@ class TaskFeed {
   const int64_t visits_;
   RunRecord& record_;
   int64_t cursor_ = 0;
-  std::unordered_set<int64_t> long_rows_;
+  std::set<int64_t> long_rows_;
 };
 
 }  // namespace hone

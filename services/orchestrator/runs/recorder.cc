@@ -32,8 +32,10 @@ absl::Status Recorder::Begin(const std::filesystem::path& state_dir) {
 }
 
 v1::Run Recorder::End(v1::RunState state, std::optional<v1::RunError> error) {
-  if (skipped_prompts_ > 0) {
-    Warn(absl::StrCat("prompts skipped for being longer than model.seq_len: ", skipped_prompts_));
+  if (trained_tokens_ == 0 && status_.Get().last_step().step() > 0) {
+    Warn(absl::StrCat("no step trained on any token, so the model has learned nothing: a group ",
+                      "needs completions with different rewards; see ",
+                      folder_.rollouts().string()));
   }
   v1::Run run = status_.Get();
   run.set_state(state);
@@ -76,7 +78,7 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary,
                                    const v1::WeightVersion& version) {
   HONE_RETURN_IF_ERROR(journal_->BatchTrained(version));
   HONE_RETURN_IF_ERROR(trace_->Step(summary));
-  skipped_prompts_ += summary.skipped_prompts();
+  trained_tokens_ += summary.trained_tokens();
   ExportMetrics(summary);
   status_.Update([&](v1::Run& run) { *run.mutable_last_step() = summary; });
   if (summary.step() % spec_.log().interval() == 0) {

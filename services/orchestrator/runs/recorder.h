@@ -47,7 +47,7 @@ class Recorder final : public RunRecord {
   std::unique_ptr<Journal> journal_;
   std::optional<TraceWriter> trace_;
   std::optional<double> first_token_time_;
-  int64_t skipped_prompts_ = 0;
+  int64_t trained_tokens_ = 0;
 };
 
 }  // namespace hone
