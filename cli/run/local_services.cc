@@ -95,7 +95,7 @@ absl::Status LocalServices::StartWorkers(const Address& orchestrator) {
   const int rollout_cores = overlapped ? cores - trainer_cores : cores;
   const int replicas = spec_.rollout().replicas();
   for (int i = 1; i <= replicas; ++i) {
-    const std::string name = replicas == 1 ? "rollout" : absl::StrCat("rollout-", i);
+    const std::string name = replicas == 1 ? "rollout" : absl::StrCat(kReplicaPrefix, i);
     HONE_RETURN_IF_ERROR(start(name, "hone-rollout", rollout_cores / replicas));
   }
   return start("trainer", "hone-trainer", trainer_cores);

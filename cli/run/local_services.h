@@ -16,6 +16,7 @@
 namespace hone {
 
 inline constexpr std::string_view kOrchestratorName = "orchestrator";
+inline constexpr std::string_view kReplicaPrefix = "rollout-";
 
 struct LocalService {
   std::string name;

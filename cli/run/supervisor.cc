@@ -32,6 +32,8 @@ struct ServiceExited {
 };
 using Event = std::variant<v1::Run, StopSignal, WatchClosed, ServiceExited>;
 
+bool IsReplica(const std::string& service) { return service.starts_with(kReplicaPrefix); }
+
 class Supervisor {
  public:
   Supervisor(const v1::RunSpec& spec, Mailbox<Event>& events)
@@ -92,11 +94,21 @@ class Supervisor {
   }
 
   void On(const ServiceExited& exit) {
-    if (!alarm_) {
-      first_to_exit_ = exit.name;
-      alarm_ = clock_.seconds() + kVerdictSeconds;
-    }
     exited_.push_back(exit.name);
+    if (alarm_) return;
+    if (IsReplica(exit.name) &&
+        std::ranges::count_if(exited_, IsReplica) < spec_.rollout().replicas()) {
+      return ReportLostReplica(*services_.Find(exit.name));
+    }
+    first_to_exit_ = exit.name;
+    alarm_ = clock_.seconds() + kVerdictSeconds;
+  }
+
+  void ReportLostReplica(const LocalService& replica) {
+    replica.process->Kill();
+    // Status 0 is how it leaves a finished run, and 2 ends the run with the cause.
+    if (replica.process->exit_code() == 0 || replica.process->exit_code() == 2) return;
+    progress_.Say(absl::StrCat("warning: ", Blame(replica, "").message()));
   }
 
   // The run may have ended well while this process was suspended.

@@ -1,5 +1,6 @@
 #include "common/service/grpc_worker_link.h"
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -52,6 +53,8 @@ class GrpcWorkerLink final : public ConnectedLink {
 
   int64_t lease_epoch() const override { return lease_.lease_epoch(); }
 
+  bool export_requested() const override { return export_requested_; }
+
   void ReportFailure(const absl::Status& failure) override {
     v1::WorkerEvent event;
     event.mutable_failure()->set_message(failure.message());
@@ -81,6 +84,7 @@ class GrpcWorkerLink final : public ConnectedLink {
         const std::lock_guard lock(run_id_mutex_);
         run_id_ = command.run_id();
       }
+      if (command.has_export_result()) export_requested_ = true;
       commands_.Push(std::move(command));
     }
     {
@@ -129,6 +133,7 @@ class GrpcWorkerLink final : public ConnectedLink {
   grpc::ClientContext stream_context_;
   const std::unique_ptr<grpc::ClientReaderWriter<v1::WorkerEvent, v1::WorkerCommand>> stream_;
   Mailbox<v1::WorkerCommand> commands_;
+  std::atomic<bool> export_requested_ = false;
 
   std::mutex write_mutex_;
   bool writable_ = true;

@@ -13,6 +13,9 @@ class ConnectedLink : public WorkerLink {
  public:
   // Tells the orchestrator why the worker is about to exit, and waits briefly for it to have heard.
   virtual void ReportFailure(const absl::Status& failure) = 0;
+
+  // The run is ending and wants its weights, whether or not the service has read that yet.
+  virtual bool export_requested() const = 0;
 };
 
 // Registers and opens the stream. `on_end` is called once, on one of the link's threads, with the

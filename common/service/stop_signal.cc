@@ -2,6 +2,7 @@
 
 #include <semaphore.h>
 
+#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -9,6 +10,11 @@ namespace hone {
 namespace {
 
 sem_t pending_signals;
+std::atomic<bool> signalled = false;
+
+void Post(int signal) {
+  if (!signalled.exchange(true) || signal != SIGHUP) sem_post(&pending_signals);
+}
 
 }  // namespace
 
@@ -16,10 +22,13 @@ sem_t pending_signals;
 void OnStopSignal(std::function<void()> handler) {
   sem_init(&pending_signals, /*pshared=*/0, /*value=*/0);
   struct sigaction action = {};
-  action.sa_handler = [](int) { sem_post(&pending_signals); };
+  action.sa_handler = Post;
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  struct sigaction inherited = {};
+  sigaction(SIGHUP, nullptr, &inherited);
+  if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
   std::thread([handler = std::move(handler)] {
     while (true) {
       if (sem_wait(&pending_signals) == 0) handler();

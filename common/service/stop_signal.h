@@ -1,4 +1,4 @@
-// Turns SIGINT and SIGTERM into an ordinary call.
+// Turns SIGINT, SIGTERM and SIGHUP into an ordinary call.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 namespace hone {
 
 // Calls `handler` on a thread of its own for each signal, until the process ends. Call it once.
+// SIGHUP stays ignored under nohup, and counts only as the first signal: one hangup may send two.
 void OnStopSignal(std::function<void()> handler);
 
 }  // namespace hone

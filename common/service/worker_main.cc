@@ -19,11 +19,26 @@
 namespace hone {
 namespace {
 
+// After a signal, how long the orchestrator has to begin ending the run, and then to export it.
+constexpr absl::Duration kNoticeWait = absl::Seconds(3);
+constexpr absl::Duration kExportWait = absl::Minutes(15);
+
 // Why the process should exit. The first one wins.
 struct Ending {
   absl::Status status;
   ConnectedLink* report_to = nullptr;  // set for a service's own failure
+  bool signal = false;
 };
+
+// systemd and Slurm signal every process at once, and the orchestrator needs its workers to end the
+// run well. A second signal cuts the wait short.
+Ending Linger(Mailbox<Ending>& endings, const std::atomic<ConnectedLink*>& trainer_link) {
+  if (std::optional<Ending> ending = endings.Pop(kNoticeWait)) return *ending;
+  const ConnectedLink* link = trainer_link;
+  if (link == nullptr || !link->export_requested()) return {};
+  LogInfo("exporting the weights first; another signal stops at once");
+  return endings.Pop(kExportWait).value_or(Ending{});
+}
 
 absl::Status Serve(const HostedService& service, WorkerLink& link, Metrics& metrics) {
   try {
@@ -58,7 +73,7 @@ int WorkerMain(int argc, char** argv, const std::string& program,
   Mailbox<Ending> endings;
   OnStopSignal([&] {
     LogInfo("stopping on a signal");
-    endings.Push({});
+    endings.Push({.signal = true});
   });
   Metrics metrics;
   const auto server = ServiceServer::Start(flags, metrics, {});
@@ -73,6 +88,8 @@ int WorkerMain(int argc, char** argv, const std::string& program,
       endings.Push({});
     }
   };
+  std::atomic<bool> registered = false;
+  std::atomic<ConnectedLink*> trainer_link = nullptr;
   const auto host = [&](const HostedService& service, std::unique_ptr<ConnectedLink>& link) {
     v1::RegisterRequest request;
     request.set_role(service.role);
@@ -81,6 +98,8 @@ int WorkerMain(int argc, char** argv, const std::string& program,
     auto connected = ConnectToOrchestrator(*orchestrator, request, on_link_end);
     if (!connected.ok()) return endings.Push({connected.status()});
     link = *std::move(connected);
+    registered = true;
+    if (service.role == v1::WORKER_ROLE_TRAINER) trainer_link = link.get();
     const absl::Status status = Serve(service, *link, metrics);
     if (!status.ok() && !absl::IsOutOfRange(status)) endings.Push({status, link.get()});
   };
@@ -88,7 +107,8 @@ int WorkerMain(int argc, char** argv, const std::string& program,
   for (size_t i = 0; i < services.size(); ++i) {
     std::thread(host, std::cref(services[i]), std::ref(links[i])).detach();
   }
-  Exit(*endings.Pop(absl::InfiniteDuration()));
+  const Ending ending = *endings.Pop(absl::InfiniteDuration());
+  Exit(ending.signal && registered ? Linger(endings, trainer_link) : ending);
 }
 
 }  // namespace hone

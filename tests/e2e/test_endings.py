@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from support.runs import is_alive, wait_until
@@ -56,6 +57,53 @@ def test_sigterm_before_the_last_step_exits_1_and_keeps_the_weights(launch, hone
     assert "stopped after step" in again.stderr
 
 
+def test_a_hangup_keeps_the_weights_even_if_it_is_signalled_twice(launch, project):
+    run, services = launch()
+    services["worker"].suspend()
+    run.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "stopping" in run.stderr(), "the first signal")
+    run.process.send_signal(signal.SIGHUP)
+    services["worker"].resume()
+    assert run.wait() == 0, run.stderr()
+    assert not run.leftovers()
+    assert (project.run / "adapter" / "adapter_model.safetensors").exists()
+
+
+def test_under_nohup_a_hangup_is_ignored(launch, project):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        run, services = launch()
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    for process in [run.process, *services.values()]:
+        process.send_signal(signal.SIGHUP)
+    project.wait_for_steps(5)
+    assert "stopping" not in run.stderr()
+
+
+@pytest.mark.parametrize("placement", ["colocated", "split"])
+def test_sigterm_to_every_process_keeps_the_weights(launch, project, placement):
+    run, services = launch(f"placement={placement}")
+    orchestrator = services.pop("orchestrator")
+    for worker in services.values():
+        worker.terminate()
+    time.sleep(0.2)  # the worst order
+    run.process.terminate()
+    orchestrator.terminate()
+    assert run.wait(seconds=15) == 0, run.stderr()
+    assert not run.leftovers()
+    assert project.trace()[-1]["state"] == "cancelled"
+    assert (project.run / "adapter" / "adapter_model.safetensors").exists()
+
+
+def test_sigterm_to_the_worker_alone_ends_the_run(launch):
+    run, services = launch()
+    services["worker"].terminate()
+    assert run.wait(seconds=15) == 1
+    assert "the service 'worker' exited" in run.stderr()
+    assert not run.leftovers()
+
+
 def test_a_second_ctrl_c_stops_at_once(launch):
     run, services = launch()
     services["worker"].suspend()
@@ -89,7 +137,6 @@ def test_kill_9_of_hone_itself(launch):
         ("orchestrator", [], False),
         ("trainer", ["placement=split"], False),
         ("rollout", ["placement=split"], True),
-        ("rollout-2", ["placement=split", "rollout.replicas=2"], True),
     ],
 )
 def test_a_killed_service_is_named_with_the_end_of_its_log(
@@ -104,6 +151,23 @@ def test_a_killed_service_is_named_with_the_end_of_its_log(
     assert log.read_text().splitlines()[-1] in run.stderr()
     assert not run.leftovers()
     assert (project.run / "adapter").exists() == weights_survive
+
+
+def test_a_run_lasts_as_long_as_one_replica(launch, project):
+    run, services = launch("placement=split", "rollout.replicas=2")
+    log = project.run / "logs" / "orchestrator.log"
+    wait_until(lambda: log.read_text().count("has loaded") == 3, "both replicas")
+    services["rollout-1"].kill()
+    wait_until(lambda: "warning: the service 'rollout-1' was killed" in run.stderr(), "the warning")
+    assert (project.run / "logs" / "rollout-1.log").read_text().splitlines()[-1] in run.stderr()
+    time.sleep(1.5)  # longer than hone waits before it ends a run that lost a service
+    project.wait_for_steps(3)
+
+    services["rollout-2"].kill()
+    assert run.wait(seconds=15) == 1
+    assert "the service 'rollout-2' was killed by signal 9" in run.stderr()
+    assert not run.leftovers()
+    assert (project.run / "adapter").exists()
 
 
 @pytest.mark.parametrize(

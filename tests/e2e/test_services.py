@@ -75,7 +75,7 @@ def test_workers_come_and_go_and_grpcurl_follows_and_cancels_the_run(start, orch
     first = start("hone-rollout", "--orchestrator", address, "--name", "first", env=one_thread)
     project.wait_for_steps(10)
     first.process.terminate()
-    assert first.wait(seconds=5) == 0
+    assert first.wait(seconds=10) == 0
     wait_until(lambda: "'first' was lost" in orchestrator.stderr(), "the loss to be noticed")
     assert len(list((project.run / "broadcasts").glob("*.safetensors"))) <= 2
     assert len(list((project.run / "batches").iterdir())) <= 1
