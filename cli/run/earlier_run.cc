@@ -14,8 +14,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kWaysForward =
-    "Give this run another name= (or output_dir=), or pass --restart to move the old folder aside.";
+// The name chooses the folder only while `output_dir` has its default.
+std::string_view FolderKey(const v1::RunSpec& spec) {
+  std::error_code error;
+  const bool by_name = spec.output_dir() == fs::absolute("runs/" + spec.name(), error);
+  return by_name ? "name= (or output_dir=)" : "output_dir=";
+}
+
+std::string WaysForward(const v1::RunSpec& spec) {
+  return absl::StrCat("Give this run another ", FolderKey(spec),
+                      ", or pass --restart to move the old folder aside.");
+}
 
 // The settings that can change the result, as JSON text by dotted key.
 std::map<std::string, std::string> Settings(v1::RunSpec spec) {
@@ -54,12 +63,13 @@ bool IsInside(const fs::path& path, const fs::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<std::optional<Trace>> FindEarlierRun(const RunFolder& folder) {
+absl::StatusOr<std::optional<Trace>> FindEarlierRun(const RunFolder& folder,
+                                                    const v1::RunSpec& spec) {
   std::error_code error;
   const bool has_result = fs::exists(folder.adapter(), error) || fs::exists(folder.model(), error);
   if (!has_result && !fs::exists(folder.trace(), error)) return std::nullopt;
   absl::StatusOr<Trace> trace = ReadTrace(folder.trace());
-  if (!trace.ok()) return BadInput(trace.status().message(), "\n", kWaysForward);
+  if (!trace.ok()) return BadInput(trace.status().message(), "\n", WaysForward(spec));
   if (!has_result && trace->steps.empty()) return std::nullopt;
   return *std::move(trace);
 }
@@ -68,7 +78,7 @@ absl::Status CheckAlreadyDone(const RunFolder& folder, const Trace& trace,
                               const v1::RunSpec& spec) {
   const std::string root = folder.root().string();
   const absl::StatusOr<v1::RunSpec> before = LoadSpec(folder.spec());
-  if (!before.ok()) return BadInput(before.status().message(), "\n", kWaysForward);
+  if (!before.ok()) return BadInput(before.status().message(), "\n", WaysForward(spec));
   std::string changes = DescribeChanges(*before, spec);
   HONE_ASSIGN_OR_RETURN(const Fingerprints data, FingerprintData(spec));
   for (const auto& [key, hash] : data) {
@@ -77,15 +87,15 @@ absl::Status CheckAlreadyDone(const RunFolder& folder, const Trace& trace,
     }
   }
   if (!changes.empty()) {
-    return BadInput(root, " holds a run that differs from this one:\n", changes, kWaysForward);
+    return BadInput(root, " holds a run that differs from this one:\n", changes, WaysForward(spec));
   }
   if (trace.state != v1::RUN_STATE_SUCCEEDED) {
     return BadInput(root, " holds a run that stopped after step ", trace.steps.size(),
-                    ", and hone cannot resume a run.\n", kWaysForward);
+                    ", and hone cannot resume a run.\n", WaysForward(spec));
   }
   if (std::error_code error; !fs::exists(folder.result(spec), error)) {
     return BadInput("the run in ", root, " finished, but ", folder.result(spec).string(),
-                    " is gone.\n", kWaysForward);
+                    " is gone.\n", WaysForward(spec));
   }
   return absl::OkStatus();
 }
@@ -95,7 +105,7 @@ absl::StatusOr<fs::path> MoveAside(const RunFolder& folder, const v1::RunSpec& s
                                    spec.eval().data().path()}) {
     if (IsInside(input, folder.root())) {
       return BadInput("--restart would move ", input,
-                      ", which this run reads; give the run another name= instead");
+                      ", which this run reads; give the run another ", FolderKey(spec), " instead");
     }
   }
   const fs::path root = (folder.root() / "").parent_path();  // with no trailing slash

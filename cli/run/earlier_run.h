@@ -13,7 +13,8 @@
 namespace hone {
 
 // The trace of the folder's run, or nothing if that run left nothing worth keeping.
-absl::StatusOr<std::optional<Trace>> FindEarlierRun(const RunFolder& folder);
+absl::StatusOr<std::optional<Trace>> FindEarlierRun(const RunFolder& folder,
+                                                    const v1::RunSpec& spec);
 
 // OK if the earlier run finished, with these settings and this data. Otherwise the error shows
 // what differs, and the ways forward.

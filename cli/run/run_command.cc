@@ -72,7 +72,7 @@ absl::Status RunCommand(const std::filesystem::path& spec_file,
       HONE_RETURN_IF_ERROR(FolderLock::Take(folder.state()).status());
     }
     if (!restart) {
-      HONE_ASSIGN_OR_RETURN(const std::optional<Trace> earlier, FindEarlierRun(folder));
+      HONE_ASSIGN_OR_RETURN(const std::optional<Trace> earlier, FindEarlierRun(folder, spec));
       if (earlier) return ReportEarlierRun(folder, *earlier, spec);
     }
   }

@@ -19,7 +19,7 @@ def test_running_a_finished_run_again(hone, project):
     changed = hone("run", project.spec, "optim.lr=0.5")
     assert changed.returncode == 2
     assert "optim.lr: 0.002 -> 0.5" in changed.stderr
-    assert "name=" in changed.stderr
+    assert "another output_dir=" in changed.stderr
     assert "--restart" in changed.stderr
 
     with project.data.open("a") as data:
@@ -37,6 +37,11 @@ def test_running_a_finished_run_again(hone, project):
     assert hone("run", project.spec, "--restart", "max_steps=1").returncode == 0
     assert contents(project.folder / "out.old-1") == before
     assert len(project.trace("step")) == 1
+
+
+def test_another_name_is_offered_when_it_chooses_the_folder(hone, project):
+    assert hone("run", project.spec, "output_dir=null", "max_steps=1", cwd=project.folder).returncode == 0
+    assert "another name=" in hone("run", project.spec, "output_dir=null", cwd=project.folder).stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--restart"]])
