@@ -64,7 +64,8 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
 
   CLI::App* bench = app.add_subcommand("bench", "Time a training step on random weights");
   bench->add_option("SHAPE", args.shape, "smollm2-135m, qwen3-0.6b or qwen3-4b")->required();
-  bench->add_option("WORKLOAD", args.workload, "laptop, math or long-prompt")->required();
+  bench->add_option("WORKLOAD", args.workload, "laptop, math, math-spread or long-prompt")
+      ->required();
   add_overrides(bench);
   bench->add_flag("--json", args.json, "Print JSON");
   bench->callback(
