@@ -53,11 +53,17 @@ format: tools
 	@$(IN_TOOLS) clang-format -i $(SOURCES)
 	$(IN_TOOLS) cargo fmt $(CRATE)
 
-bench: build tools
-	$(BUILD) --target gemm_benchmark
+bench: configure tools
+	$(BUILD)
+ifeq ($(CUDA),1)
+	$(IN_TOOLS) python -m venv build/peers-cuda
+	build/peers-cuda/bin/pip install --quiet --requirement bench/requirements-cuda.txt
+	$(IN_ENV) build/peers-cuda/bin/python bench/gpu.py
+else
 	$(IN_TOOLS) python -m venv --system-site-packages build/peers
 	build/peers/bin/pip install --quiet --requirement bench/requirements.txt
 	build/peers/bin/python bench/compare.py smollm2-135m laptop
+endif
 
 clean:
 	rm -rf build

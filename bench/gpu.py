@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 HEADLINE = [("qwen3-0.6b", "math"), ("qwen3-0.6b", "long-prompt"), ("qwen3-4b", "math")]
 OVERLAP = ("rollout.max_staleness=1", "max_steps=8")
 VARIANTS = [
+    ("qwen3-0.6b", "long-prompt", "model.kernels=aten"),
     ("qwen3-0.6b", "math", *OVERLAP),
     ("qwen3-0.6b", "math", "rollout.kv_cache_dtype=fp8"),
     ("qwen3-0.6b", "math", "model.fp8=true"),
@@ -41,6 +42,7 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
     commands: dict[str, list[object]] = {}
     if "tests" in parts:
         commands["kernel tests"] = [bin_dir / "tensors_test", "--gtest_brief=1"]
+        commands["kernel tests, aten"] = ["env", "HONE_TEST_KERNELS=aten", *commands["kernel tests"]]
         files = ["parity/test_gradients.py", "e2e/test_training.py", "e2e/test_device_settings.py"]
         commands["service tests"] = [
             sys.executable,
@@ -90,7 +92,17 @@ def main() -> int:
     print_row(*COLUMNS)
     print_row(*["---"] * len(COLUMNS))
     for run in runs:
-        ours = json.loads(last_line(args.bin_dir / "hone", "bench", *run, "log.interval=99", "--json"))
+        ours = json.loads(
+            last_line(
+                args.bin_dir / "hone",
+                "bench",
+                *run[:2],
+                "model.kernels=fused",
+                *run[2:],
+                "log.interval=99",
+                "--json",
+            )
+        )
         step = ours["step_s"]
         floor = peer = trl = ""
         if run in HEADLINE:

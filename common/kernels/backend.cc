@@ -42,9 +42,14 @@ bool HasGpu() { return c10::cuda::device_count() > 0; }
 // Matrices keep a reference to their kernels, so these are never freed.
 const Kernels* Bf16Kernels(const KernelOptions& options) {
   static std::mutex mutex;
-  static auto& kernels = *new std::map<KernelOptions, CudaKernels>;
+  static auto& kernels = *new std::map<KernelOptions, std::unique_ptr<Kernels>>;
   const std::lock_guard lock(mutex);
-  return &kernels.try_emplace(options, options).first->second;
+  std::unique_ptr<Kernels>& made = kernels[options];
+  if (!made) {
+    made = options.fused ? std::make_unique<CudaKernels>(options)
+                         : std::make_unique<AtenKernels>(options);
+  }
+  return made.get();
 }
 
 absl::StatusOr<Backend> GpuBackend(at::ScalarType dtype, const KernelOptions& options) {

@@ -4,8 +4,7 @@
 
 namespace hone {
 
-absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64_t index,
-                                                const WeightLoader& loader) {
+std::vector<Stack> DecoderLayer::Stacks(const ModelConfig& config, int64_t index) {
   const auto norm = [&](const char* name, int64_t size) {
     return Stack{{{absl::StrCat(LayerPrefix(index), name, ".weight"), size}}};
   };
@@ -17,8 +16,12 @@ absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64
     stacks.push_back(fused.Weights());
     stacks.push_back(fused.Biases());
   }
-  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks));
+  return stacks;
+}
 
+absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64_t index,
+                                                const WeightLoader& loader) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(Stacks(config, index)));
   DecoderLayer layer;
   layer.backend_ = loader.backend;
   layer.index_ = index;

@@ -21,6 +21,7 @@ class DecoderLayer {
     Projected gate_up;
   };
 
+  static std::vector<Stack> Stacks(const ModelConfig& config, int64_t index);
   static absl::StatusOr<DecoderLayer> Load(const ModelConfig& config, int64_t index,
                                            const WeightLoader& loader);
 

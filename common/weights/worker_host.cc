@@ -5,7 +5,7 @@
 #include "common/kernels/device_queue.h"
 #include "common/model/random_init.h"
 #include "common/spec/validate.h"
-#include "common/weights/safetensors.h"
+#include "common/weights/hugging_face.h"
 
 namespace hone {
 namespace {
@@ -17,7 +17,8 @@ absl::StatusOr<Backend> BackendFor(const v1::RunSpec& spec) {
   std::optional<at::ScalarType> dtype;
   if (spec.model().dtype() == v1::DTYPE_FLOAT32) dtype = at::kFloat;
   if (spec.model().dtype() == v1::DTYPE_BFLOAT16) dtype = at::kBFloat16;
-  KernelOptions options = {.fp8 = spec.model().fp8()};
+  KernelOptions options = {.fused = spec.model().kernels() == v1::KERNELS_FUSED,
+                           .fp8 = spec.model().fp8()};
   if (spec.model().attn() == v1::ATTENTION_FLASH) options.attention = AttentionKind::kFlash;
   if (spec.model().attn() == v1::ATTENTION_CUDNN) options.attention = AttentionKind::kCudnn;
   if (spec.model().attn() == v1::ATTENTION_EAGER) options.attention = AttentionKind::kEager;
@@ -75,8 +76,7 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   if (random) {
     base.source = RandomModel(base.backend, spec.seed());
   } else {
-    HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadCheckpointIndex(base.folder));
-    base.source = SafetensorsSource(std::move(index), base.folder);
+    HONE_ASSIGN_OR_RETURN(base.source, OpenCheckpoint(base.folder, base.config));
   }
   if (model.has_lora()) {
     base.lora = {.rank = model.lora().rank(),

@@ -15,18 +15,22 @@ int64_t RecordedRows(int64_t rows) {
 
 ModelRunner::ModelRunner(std::shared_ptr<const Decoder> decoder,
                          std::shared_ptr<const Adapter> adapter, const RunnerOptions& options)
-    : options_(options) {
-  const Backend& backend = decoder->backend();
+    : options_(options), decoder_(std::move(decoder)), adapter_(std::move(adapter)) {
+  const Backend& backend = decoder_->backend();
   // The page past the scheduler's takes the KV of the padding.
-  for (const DecoderLayer& layer : decoder->layers()) {
+  for (const DecoderLayer& layer : decoder_->layers()) {
     states_.push_back(layer.AllocateState(options.pages + 1, options.fp8_cache));
   }
   lines_ = at::zeros({kLineCount, options.rows}, backend.options().dtype(at::kLong));
   logprobs_ = at::empty({options.rows}, backend.options().dtype(at::kFloat));
-  logits_ = at::empty({options.rows, decoder->config().vocab}, logprobs_.options());
+  logits_ = at::empty({options.rows, decoder_->config().vocab}, logprobs_.options());
   attention_ =
-      backend.kernels->ReservePaged(options.rows, options.pages, decoder->attention_shape());
-  Use(std::move(decoder), std::move(adapter));
+      backend.kernels->ReservePaged(options.rows, options.pages, decoder_->attention_shape());
+  if (options.record && attention_) recorder_ = backend.kernels->NewRecorder();
+  if (!recorder_) return;
+  // Memory cannot be taken back from a trainer's cache while recording, so the largest step, on
+  // padding alone, takes what all recordings need now.
+  Decode({}, options.rows);
 }
 
 void ModelRunner::Use(std::shared_ptr<const Decoder> decoder,
@@ -37,12 +41,15 @@ void ModelRunner::Use(std::shared_ptr<const Decoder> decoder,
   decoder_ = std::move(decoder);
   adapter_ = std::move(adapter);
   recordings_.clear();
-  if (options_.record && attention_) recorder_ = decoder_->backend().kernels->NewRecorder();
 }
 
 PendingTokens ModelRunner::Queue(const StepPlan& plan) {
-  plan.segments.empty() ? Decode(plan) : Prefill(plan);
   const int64_t draws = std::ssize(plan.drawing_rows);
+  if (plan.segments.empty()) {
+    Decode(plan, recorder_ ? std::min<int64_t>(RecordedRows(draws), options_.rows) : draws);
+  } else {
+    Prefill(plan);
+  }
   const auto fetch = [&](const Tensor& x) {
     return StagingBuffer(draws, x.scalar_type(), x.device())
         .copy_(x.narrow(0, 0, draws), /*non_blocking=*/true);
@@ -60,9 +67,7 @@ void ModelRunner::Prefill(const StepPlan& plan) const {
        ToDevice(plan.temperatures, device), ToDevice(plan.uniforms, device));
 }
 
-void ModelRunner::Decode(const StepPlan& plan) {
-  int64_t rows = std::ssize(plan.tokens);
-  if (recorder_) rows = std::min<int64_t>(RecordedRows(rows), options_.rows);
+void ModelRunner::Decode(const StepPlan& plan, int64_t rows) {
   Upload(plan, rows);
   if (!attention_) {
     const Kernels& kernels = *decoder_->backend().kernels;
@@ -72,7 +77,8 @@ void ModelRunner::Decode(const StepPlan& plan) {
   if (const auto found = recordings_.find(rows); found != recordings_.end()) return found->second();
   // Running it first lets the libraries set themselves up, which they cannot do while recording.
   DecodeRows(rows, *attention_);
-  if (recorder_) recordings_[rows] = recorder_->Record([&] { DecodeRows(rows, *attention_); });
+  if (recorder_)
+    recordings_[rows] = recorder_->Record([this, rows] { DecodeRows(rows, *attention_); });
 }
 
 void ModelRunner::Upload(const StepPlan& plan, int64_t rows) const {

@@ -42,7 +42,7 @@ class ModelRunner {
   enum Line { kDrawn, kKnown, kSources, kPositions, kSlots, kFloats, kLineCount };
 
   void Prefill(const StepPlan& plan) const;
-  void Decode(const StepPlan& plan);
+  void Decode(const StepPlan& plan, int64_t rows);
   void Upload(const StepPlan& plan, int64_t rows) const;
   void DecodeRows(int64_t rows, const PagedAttention& attention) const;
   void Draw(const Stream& stream, const Tensor& rows, const Tensor& temperatures,

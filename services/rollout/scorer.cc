@@ -10,7 +10,6 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/weights/hugging_face.h"
-#include "common/weights/safetensors.h"
 
 namespace hone {
 namespace {
@@ -58,10 +57,8 @@ absl::Status ScoreLines(const std::filesystem::path& model,
   if (adapter_folder) {
     HONE_ASSIGN_OR_RETURN(adapter, LoadPeftAdapter(*adapter_folder, config, backend));
   }
-  HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadCheckpointIndex(model));
-  HONE_ASSIGN_OR_RETURN(
-      const auto decoder,
-      Decoder::Load(config, {backend, SafetensorsSource(std::move(index), model)}));
+  HONE_ASSIGN_OR_RETURN(const TensorSource source, OpenCheckpoint(model, config));
+  HONE_ASSIGN_OR_RETURN(const auto decoder, Decoder::Load(config, {backend, source}));
 
   for (std::string line; std::getline(in, line);) {
     std::istringstream words(line);

@@ -6,10 +6,17 @@ from statistics import mean
 
 import pytest
 import torch
-from support.runs import DEVICE
+from support.runs import DEVICE, KERNELS
 
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="it needs a GPU: set HONE_TEST_DEVICE=cuda")
-GPU_ONLY = ["model.fp8=true", "model.attn=flash", "model.attn=cudnn", "rollout.kv_cache_dtype=fp8"]
+GPU_ONLY = [
+    "model.kernels=aten",
+    "model.kernels=fused",
+    "model.fp8=true",
+    "model.attn=flash",
+    "model.attn=cudnn",
+    "rollout.kv_cache_dtype=fp8",
+]
 
 
 @needs_gpu
@@ -27,7 +34,8 @@ def test_a_model_learns_with(hone, project, setting):
 @pytest.mark.parametrize("device", ["cpu", "auto"])
 @pytest.mark.parametrize("setting", [*GPU_ONLY, "model.attn=eager", "memory_profiler_path=memory"])
 def test_a_cpu_refuses(hone, project, setting, device):
-    result = hone("run", project.spec, f"device={device}", setting, env={"CUDA_VISIBLE_DEVICES": ""})
+    settings = [f"device={device}", f"model.kernels={'fused' if 'model.fp8' in setting else 'auto'}", setting]
+    result = hone("run", project.spec, *settings, env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 2
     assert setting.split("=")[0] in result.stderr
     assert "device cpu" in result.stderr
@@ -39,7 +47,7 @@ def test_the_chrome_trace_shows_training_and_sampling(hone, project):
     assert result.returncode == 0, result.stderr
     events = json.loads((project.folder / "traces" / "trace.json").read_text())["traceEvents"]
     assert len({event["tid"] for event in events if event["name"] == "aten::outer"}) == 2
-    if DEVICE == "cuda":
+    if KERNELS == "fused":
         assert any("AttendToParts" in event["name"] for event in events)
 
 

@@ -78,12 +78,12 @@ class Case:
             self.model.save_pretrained(folder / "adapter")
         self.segments = make_batch(self.model)
 
-    def run(self, steps=1, tokens=4096, chunk=1024, dtype="DTYPE_FLOAT32", loss=LOSS):
+    def run(self, steps=1, tokens=4096, chunk=1024, dtype="DTYPE_FLOAT32", loss=LOSS, kernels="KERNELS_AUTO"):
         spec = {
             "device": f"DEVICE_{DEVICE.upper()}",
             "matmul_precision": "MATMUL_PRECISION_HIGHEST",
             "max_micro_batch_tokens": tokens,
-            "model": {"name": str(self.folder / "model"), "dtype": dtype},
+            "model": {"name": str(self.folder / "model"), "dtype": dtype, "kernels": kernels},
             "loss": loss,
             "optim": OPTIM,
         }
@@ -145,12 +145,13 @@ def test_clipped_adamw_steps_match_torch(bin_dir, tmp_path, lora):
 @pytest.mark.skipif(DEVICE != "cuda", reason="bf16 needs a GPU: set HONE_TEST_DEVICE=cuda")
 @pytest.mark.parametrize("lora", [True, False], ids=["lora", "full"])
 @pytest.mark.parametrize("family", ["llama-tied-biased", "qwen3"])
-@pytest.mark.parametrize("sizes", [{}, {"rank": 16, **GPU_SIZES}], ids=["aten", "fused"])
-def test_bf16_gradients_are_within_rounding(bin_dir, tmp_path, family, lora, sizes):
+@pytest.mark.parametrize("sizes", [{}, {"rank": 16, **GPU_SIZES}], ids=["awkward", "even"])
+@pytest.mark.parametrize("kernels", ["KERNELS_ATEN", "KERNELS_FUSED"])
+def test_bf16_gradients_are_within_rounding(bin_dir, tmp_path, family, lora, sizes, kernels):
     # With no trust region, since rounding would move tokens across its edge.
     loss = {**LOSS, "dppo_mask_low": 9, "dppo_mask_high": 9}
     case = Case(bin_dir, tmp_path, family, lora, **sizes)
     torch_backward(case.model, case.segments, loss)
-    case.run(dtype="DTYPE_BFLOAT16", loss=loss)
+    case.run(dtype="DTYPE_BFLOAT16", loss=loss, kernels=kernels)
     print(f"relative error: {case.gradient_error():.2g}")
     assert case.gradient_error() < 0.06

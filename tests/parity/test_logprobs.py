@@ -133,3 +133,19 @@ def test_the_result_of_a_run_loads_and_gives_the_same_logprobs(hone, tmp_path, t
     assert largest_gap(scored, trained, SAMPLES) < 1e-4
     assert largest_gap(scored, load(tiny_model), SAMPLES) > 0.1
     assert AutoTokenizer.from_pretrained(folder).chat_template is not None
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model_type": "llama", "architectures": ["LlamaForCausalLM"]}, "proj.bias"),
+        ({"num_hidden_layers": 1, "layer_types": ["full_attention"]}, "layers.1."),
+    ],
+)
+def test_a_config_that_would_drop_weights_is_refused(hone, tmp_path, change, named):
+    config = save_tiny_model(tmp_path / "model", "qwen2") / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_text()), **change}))
+    (tmp_path / "samples.jsonl").write_text('{"token_ids": [5, 6]}\n')
+    result = hone("score", config.parent, tmp_path / "samples.jsonl")
+    assert result.returncode == 2
+    assert named in result.stderr

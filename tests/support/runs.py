@@ -11,6 +11,7 @@ import psutil
 import yaml
 
 DEVICE = os.environ.get("HONE_TEST_DEVICE", "cpu")
+KERNELS = os.environ.get("HONE_TEST_KERNELS", "fused") if DEVICE == "cuda" else "auto"
 
 
 def write_lines(path, rows):
@@ -37,7 +38,7 @@ class Project:
             "max_steps": 3,
             "device": DEVICE,
             "output_dir": "out",
-            "model": {"name": str(model), "seq_len": 64, "lora": {"rank": 8}},
+            "model": {"name": str(model), "seq_len": 64, "kernels": KERNELS, "lora": {"rank": 8}},
             "data": {"path": "train.jsonl"},
             "rewards": [{"type": "regex", "pattern": "^[0-9]"}],
             "rollout": {"prompts_per_step": 4, "group_size": 16, "max_tokens": 4, "max_staleness": 0},

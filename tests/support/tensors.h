@@ -13,10 +13,13 @@
 
 namespace hone {
 
-// The CPU, or a GPU when HONE_TEST_DEVICE is "cuda".
-inline Backend TestBackend(const KernelOptions& options = {.adapter_rank = 8}) {
+// The CPU, or a GPU when HONE_TEST_DEVICE is "cuda", with fused kernels unless HONE_TEST_KERNELS is
+// "aten".
+inline Backend TestBackend(KernelOptions options = {.adapter_rank = 8}) {
   const char* device = std::getenv("HONE_TEST_DEVICE");
   const bool cuda = device != nullptr && std::string_view(device) == "cuda";
+  const char* kernels = std::getenv("HONE_TEST_KERNELS");
+  options.fused = kernels == nullptr || std::string_view(kernels) != "aten";
   const Backend backend = ChooseBackend(cuda ? at::kCUDA : at::kCPU, {}, options).value();
   // As in the services. A GPU's default queue cannot be recorded.
   static std::once_flag once;

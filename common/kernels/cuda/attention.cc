@@ -3,6 +3,7 @@
 #include "common/kernels/cuda/cuda_kernels.h"
 #include "common/kernels/cuda/device/decode_attention.h"
 #include "common/kernels/cuda/device/forest_attention.h"
+#include "common/kernels/cuda/device/merge.h"
 #include "common/kernels/cuda/library_attention.h"
 
 namespace hone {
@@ -123,22 +124,42 @@ class PagedParts : public ReplayableAttention {
   Tensor partial_lse_;
 };
 
-bool FlashTakes(int64_t dim) { return dim % 8 == 0 && dim <= 256; }
+class FusedMerge : public SpanAttention {
+ public:
+  explicit FusedMerge(const SpanAttention& library) : library_(library) {}
+
+  Attended Forward(const Qkv& in, const SpanPairs& pairs) const override {
+    return library_.Forward(in, pairs);
+  }
+  Qkv Backward(const Tensor& grad, const Qkv& in, const Attended& merged,
+               const SpanPairs& pairs) const override {
+    return library_.Backward(grad, in, merged, pairs);
+  }
+  void MergeInto(const Attended& total, const Tensor& rows, const Attended& part) const override {
+    gpu::Enqueue(gpu::MergeAttention{
+        Size(part.out), Size(total.out), Size(part.out, 1), Size(part.out, 2), Data<int64_t>(rows),
+        Data(part.out), Data<float>(part.lse), Data(total.out), Data<float>(total.lse)});
+  }
+
+ private:
+  const SpanAttention& library_;
+};
 
 }  // namespace
 
+const SpanAttention& CudaKernels::Library() const {
+  static const FusedMerge flash(gpu::FlashSpans());
+  static const FusedMerge cudnn(gpu::CudnnSpans());
+  return options_.attention == AttentionKind::kCudnn ? cudnn : flash;
+}
+
 std::unique_ptr<PackedAttention> CudaKernels::PlanPacked(std::span<const PackedSegment> segments,
                                                          const AttentionShape& shape) const {
-  const AttentionKind kind = options_.attention;
-  if (kind == AttentionKind::kAuto && (shape.dim == 64 || shape.dim == 128) &&
+  if (options_.attention == AttentionKind::kAuto && (shape.dim == 64 || shape.dim == 128) &&
       gpu::HasForestAttention()) {
     return std::make_unique<Forest>(segments, shape);
   }
-  if (kind == AttentionKind::kEager || (kind == AttentionKind::kAuto && !FlashTakes(shape.dim))) {
-    return ReferenceKernels::PlanPacked(segments, shape);
-  }
-  return PlanPackedSpans(kind == AttentionKind::kCudnn ? gpu::CudnnSpans() : gpu::FlashSpans(),
-                         segments, shape.device);
+  return AtenKernels::PlanPacked(segments, shape);
 }
 
 std::unique_ptr<PagedAttention> CudaKernels::PlanPaged(std::span<const PagedGroup> groups,
@@ -154,8 +175,7 @@ std::unique_ptr<PagedAttention> CudaKernels::PlanPaged(std::span<const PagedGrou
     attention->Plan(groups, rows);
     return attention;
   }
-  if (!FlashTakes(shape.dim)) return ReferenceKernels::PlanPaged(groups, shape);
-  return PlanPagedSpans(gpu::FlashSpans(), groups, shape.device);
+  return AtenKernels::PlanPaged(groups, shape);
 }
 
 std::unique_ptr<ReplayableAttention> CudaKernels::ReservePaged(int32_t rows, int32_t pages,

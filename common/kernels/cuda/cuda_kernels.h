@@ -1,19 +1,17 @@
 // The bf16 kernels for a GPU: cuBLAS for products, and device/ for everything between them.
 //
-// A shape that device/ has no kernel for takes the reference's way. products.cc, blocks.cc,
+// A shape that device/ has no kernel for takes ATen's. products.cc, blocks.cc,
 // attention.cc, logits.cc, optimizer.cc and recorder.cc define the methods.
 #pragma once
 
-#include "common/kernels/kernel_options.h"
-#include "common/kernels/reference/reference_kernels.h"
+#include "common/kernels/cuda/aten_kernels.h"
 
 namespace hone {
 
-class CudaKernels : public ReferenceKernels {
+class CudaKernels : public AtenKernels {
  public:
   explicit CudaKernels(const KernelOptions& options);
 
-  void MatMul(const Tensor& a, const Tensor& b, const Tensor& out, ProductMode mode) const override;
   std::unique_ptr<Matrix> LayerMatrix(Tensor weight, bool frozen) const override;
   bool FinishesProjections(int64_t rank) const override { return rank % 8 == 0; }
   Normed AddRmsNorm(const Tensor& residual, const Projected& delta,
@@ -43,10 +41,10 @@ class CudaKernels : public ReferenceKernels {
   void AdamW(const AdamWState& state, const AdamWStep& step) const override;
 
  private:
+  const SpanAttention& Library() const override;
   // Shaped as `like`, with room after each row for an adapter's columns.
   Tensor NewGradient(const Tensor& like) const;
 
-  KernelOptions options_;
   int64_t adapter_room_;  // in rows of a matrix, and in columns of a gradient
 };
 

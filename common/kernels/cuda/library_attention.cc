@@ -1,24 +1,12 @@
 #include "common/kernels/cuda/library_attention.h"
 
-#include "common/kernels/cuda/bridge.h"
-#include "common/kernels/cuda/device/merge.h"
+#include <algorithm>
+#include <array>
 
 namespace hone::gpu {
 namespace {
 
-class FusedMerge : public SpanAttention {
- public:
-  void MergeInto(const Attended& total, const Tensor& rows, const Attended& part) const override {
-    TORCH_CHECK(total.out.is_contiguous() && total.lse.is_contiguous());
-    const Tensor out = part.out.contiguous();
-    const Tensor lse = part.lse.contiguous();
-    Enqueue(MergeAttention{Size(out), Size(total.out), Size(out, 1), Size(out, 2),
-                           Data<int64_t>(rows), Data(out), Data<float>(lse), Data(total.out),
-                           Data<float>(total.lse)});
-  }
-};
-
-class Flash : public FusedMerge {
+class Flash : public SpanAttention {
  public:
   Attended Forward(const Qkv& in, const SpanPairs& pairs) const override {
     // With one query a span it takes a path for decoding, which lays its results out differently.
@@ -41,7 +29,7 @@ class Flash : public FusedMerge {
 };
 
 // ATen's variable-length cuDNN operator builds its plan again at every call, so it is not used.
-class Cudnn : public FusedMerge {
+class Cudnn : public SpanAttention {
  public:
   Attended Forward(const Qkv& in, const SpanPairs& pairs) const override {
     if (HasLoneToken(pairs)) return FlashSpans().Forward(in, pairs);

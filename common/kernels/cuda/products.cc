@@ -1,4 +1,4 @@
-// CudaKernels' matrix products.
+// CudaKernels' matrices, and the room in them and in gradients for an adapter.
 #include <array>
 
 #include "common/kernels/cuda/cuda_kernels.h"
@@ -36,16 +36,8 @@ class RoomyMatrix : public DenseMatrix {
 }  // namespace
 
 CudaKernels::CudaKernels(const KernelOptions& options)
-    : options_(options),
+    : AtenKernels(options),
       adapter_room_(options.fp8 ? 0 : RoundUp(gpu::kMostModules * options.adapter_rank, 64)) {}
-
-void CudaKernels::MatMul(const Tensor& a, const Tensor& b, const Tensor& out,
-                         ProductMode mode) const {
-  if (out.scalar_type() == a.scalar_type()) return ReferenceKernels::MatMul(a, b, out, mode);
-  // Logits and weight gradients keep the fp32 sums of the tensor cores.
-  Tensor result = out;
-  at::addmm_out(result, out, a, b, at::kFloat, mode.accumulate ? 1 : 0, mode.scale);
-}
 
 std::unique_ptr<Matrix> CudaKernels::LayerMatrix(Tensor weight, bool frozen) const {
   if (options_.fp8) return gpu::Fp8Matrix(std::move(weight), frozen);

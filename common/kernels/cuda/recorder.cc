@@ -15,11 +15,13 @@ class GraphRecorder : public Recorder {
     graph->capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
     work();
     graph->capture_end();
+    last_ = graph;
     return [graph] { graph->replay(); };
   }
 
  private:
   const c10::cuda::MempoolId_t pool_ = at::cuda::graph_pool_handle();
+  std::shared_ptr<at::cuda::CUDAGraph> last_;  // a pool cannot be used again once it has no graph
 };
 
 }  // namespace

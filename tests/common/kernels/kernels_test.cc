@@ -262,8 +262,9 @@ TEST_P(KernelsTest, AdamW) {
 }
 
 TEST_P(KernelsTest, Fp8ProductsAreWithinTheRoundingOfTheirBlocks) {
-  if (backend_.device.is_cpu() || !ChooseBackend(at::kCUDA, {}, {.fp8 = true}).ok()) {
-    GTEST_SKIP() << "FP8 products need a Hopper GPU: set HONE_TEST_DEVICE=cuda on one";
+  if (!kernels_.FinishesProjections(0) || !ChooseBackend(at::kCUDA, {}, {.fp8 = true}).ok()) {
+    GTEST_SKIP()
+        << "FP8 products need fused kernels and a Hopper GPU: set HONE_TEST_DEVICE=cuda on one";
   }
   const Kernels& kernels = *TestBackend({.fp8 = true}).kernels;
   // Blocks of very different sizes, so that a scale in the wrong place shows.

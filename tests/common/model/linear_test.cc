@@ -29,8 +29,8 @@ TEST(LinearTest, EachRangeOfRowsUsesItsOwnAdapter) {
 }
 
 TEST(LinearTest, AnAdapterGivesTheSameOnEitherSideOfTheBase) {
-  if (TestBackend().device.is_cpu())
-    GTEST_SKIP() << "only a GPU's matrices have room for an adapter";
+  if (!TestBackend().kernels->FinishesProjections(8))
+    GTEST_SKIP() << "only the fused kernels' matrices have room for an adapter";
   const auto decoder = TinyDecoder(1);
   const Linear& linear = decoder->layers()[0].linear(kQkv);
   const Tensor x = at::randn({21, TinyConfig().hidden}, TestBackend().options());

@@ -188,6 +188,7 @@ __global__ void __launch_bounds__(32 * kWarps) SplitQkvBackward(QkvBackward p) {
   }
   // The gradient is read again from the cache. Held beside x, it would not fit in the registers.
   asm volatile("" ::: "memory");
+  float weight_grad[kDim / kTileColumns] = {};
   ForEachUnrotated<kDim>(p, head, rows, [&](int half, int tile, const Floats& grad) {
     Floats result = weighted(tile, grad);
 #pragma unroll
@@ -200,9 +201,14 @@ __global__ void __launch_bounds__(32 * kWarps) SplitQkvBackward(QkvBackward p) {
     for (int i = 0; i < 8; ++i) {
       const float own = rows.live[half] ? grad[i] * x[tile][half][i] * inverse[half] : 0;
       const float total = LaneSum<8, 4>(own);
-      if (Quad() == i) atomicAdd(head.norm.grad + LaneColumn(0, tile) + i, total);
+      if (Quad() == i) weight_grad[tile] += total;
     }
   });
+  if (head.norm.grad == nullptr) return;
+#pragma unroll
+  for (int tile = 0; tile < kDim / kTileColumns; ++tile) {
+    atomicAdd(head.norm.grad + LaneColumn(0, tile) + Quad(), weight_grad[tile]);
+  }
 }
 
 int Blocks(const QkvInput& in) {
