@@ -10,7 +10,6 @@ dependencies:
   - pkg-config
   - cuda-version=13.0
   - cuda-nvcc
-  - cuda-sanitizer-api
   - cuda-cudart-dev
   - cuda-driver-dev
   - libcublas-dev

@@ -96,9 +96,7 @@ def main() -> int:
             last_line(
                 args.bin_dir / "hone",
                 "bench",
-                *run[:2],
-                "model.kernels=fused",
-                *run[2:],
+                *run,
                 "log.interval=99",
                 "--json",
             )

@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const fs::path& fol
   // Some network filesystems cannot lock a folder at all, which is no reason to refuse the run.
   if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return BadInput(folder.string(), " is in use by a run that is still going; stop that run, or ",
-                    "give this one another name=");
+                    "give this one another name= or output_dir=");
   }
   return lock;
 }

@@ -9,7 +9,7 @@ namespace hone {
 enum class AttentionKind { kAuto, kFlash, kCudnn, kEager };
 
 struct KernelOptions {
-  bool fused = false;  // hone's own kernels on a GPU, and not only LibTorch's
+  bool fused = true;  // hone's own kernels on a GPU, and not only LibTorch's
   AttentionKind attention = AttentionKind::kAuto;
   bool fp8 = false;
   int64_t adapter_rank = 0;  // what matrices and gradients keep room for

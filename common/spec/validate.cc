@@ -233,8 +233,8 @@ absl::Status ValidateForDevice(const v1::RunSpec& spec, bool gpu, bool bf16) {
   needs_bf16(spec.model().fp8(), "model.fp8");
   needs_bf16(spec.model().kernels() == v1::KERNELS_ATEN, "model.kernels aten");
   needs_bf16(spec.model().kernels() == v1::KERNELS_FUSED, "model.kernels fused");
-  rules.Require(!spec.model().fp8() || spec.model().kernels() == v1::KERNELS_FUSED,
-                "model.fp8 needs model.kernels fused");
+  rules.Require(!spec.model().fp8() || spec.model().kernels() != v1::KERNELS_ATEN,
+                "model.fp8 does not work with model.kernels aten");
   needs_bf16(attention == v1::ATTENTION_FLASH, "model.attn flash");
   needs_bf16(attention == v1::ATTENTION_CUDNN, "model.attn cudnn");
   needs_bf16(spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,

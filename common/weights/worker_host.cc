@@ -17,7 +17,7 @@ absl::StatusOr<Backend> BackendFor(const v1::RunSpec& spec) {
   std::optional<at::ScalarType> dtype;
   if (spec.model().dtype() == v1::DTYPE_FLOAT32) dtype = at::kFloat;
   if (spec.model().dtype() == v1::DTYPE_BFLOAT16) dtype = at::kBFloat16;
-  KernelOptions options = {.fused = spec.model().kernels() == v1::KERNELS_FUSED,
+  KernelOptions options = {.fused = spec.model().kernels() != v1::KERNELS_ATEN,
                            .fp8 = spec.model().fp8()};
   if (spec.model().attn() == v1::ATTENTION_FLASH) options.attention = AttentionKind::kFlash;
   if (spec.model().attn() == v1::ATTENTION_CUDNN) options.attention = AttentionKind::kCudnn;

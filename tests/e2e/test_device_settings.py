@@ -34,7 +34,7 @@ def test_a_model_learns_with(hone, project, setting):
 @pytest.mark.parametrize("device", ["cpu", "auto"])
 @pytest.mark.parametrize("setting", [*GPU_ONLY, "model.attn=eager", "memory_profiler_path=memory"])
 def test_a_cpu_refuses(hone, project, setting, device):
-    settings = [f"device={device}", f"model.kernels={'fused' if 'model.fp8' in setting else 'auto'}", setting]
+    settings = [f"device={device}", "model.kernels=auto", setting]
     result = hone("run", project.spec, *settings, env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 2
     assert setting.split("=")[0] in result.stderr

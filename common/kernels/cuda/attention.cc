@@ -80,7 +80,7 @@ class PagedParts : public ReplayableAttention {
  public:
   PagedParts(int32_t rows, int32_t pages, const AttentionShape& shape)
       : heads_(gpu::HeadsOf(shape.heads, shape.kv_heads, shape.dim)),
-        planner_(shape.heads, shape.kv_heads, shape.dim, kWarpsEach * gpu::Multiprocessors()) {
+        planner_(shape.heads, shape.kv_heads, shape.dim, ResidentWarps(heads_.dim)) {
     const at::TensorOptions fp32 = at::TensorOptions(shape.device).dtype(at::kFloat);
     words_ = at::empty({std::ssize(Lay({}, rows).all()) + pages}, fp32.dtype(at::kInt));
     partial_out_ = at::empty({planner_.MostPartials(rows), shape.heads, shape.dim}, fp32);
@@ -97,19 +97,24 @@ class PagedParts : public ReplayableAttention {
   Tensor Forward(const Tensor& q, const KvPages& cache) const override {
     Tensor out = at::empty(q.sizes(), q.options());
     gpu::Enqueue(gpu::DecodeAttention{
-        Size(q), planner_.MostParts(Size(q)), heads_, Words::At<DecodePart>(words_, 0),
-        Words::At<DecodeMerge>(words_, merges_), Words::At<int32_t>(words_, pages_), gpu::RowsOf(q),
-        gpu::CacheOf(cache), Data<float>(partial_out_), Data<float>(partial_lse_),
-        gpu::RowsOf<gpu::Bf16>(out)});
+        Size(q), planner_.MostShares(), heads_, Words::At<DecodeShare>(words_, 0),
+        Words::At<DecodePart>(words_, parts_), Words::At<DecodeMerge>(words_, merges_),
+        Words::At<int32_t>(words_, pages_), gpu::RowsOf(q), gpu::CacheOf(cache),
+        Data<float>(partial_out_), Data<float>(partial_lse_), gpu::RowsOf<gpu::Bf16>(out)});
     return out;
   }
 
  private:
-  static constexpr int kWarpsEach = 8;
+  static int ResidentWarps(int dim) {
+    int each = 0;
+    C10_CUDA_CHECK(gpu::ResidentDecodeWarps(dim, each));
+    return each * gpu::Multiprocessors();
+  }
 
   Words Lay(const DecodePlan& plan, int32_t rows) {
     Words words;
-    words.Add(plan.parts, planner_.MostParts(rows));
+    words.Add(plan.shares, planner_.MostShares());
+    parts_ = words.Add(plan.parts, planner_.MostParts(rows));
     merges_ = words.Add(plan.merges, rows);
     pages_ = words.Add(plan.pages);
     return words;
@@ -118,6 +123,7 @@ class PagedParts : public ReplayableAttention {
   gpu::Heads heads_;
   DecodePlanner planner_;
   Tensor words_;
+  int64_t parts_ = 0;
   int64_t merges_ = 0;
   int64_t pages_ = 0;
   Tensor partial_out_;

@@ -1,6 +1,8 @@
 // The plans that the CUDA attention kernels follow: each must reach every visible key exactly once.
 #include <gtest/gtest.h>
 
+#include <utility>
+
 #include "common/kernels/plans/decode_plan.h"
 #include "common/kernels/plans/forest_plan.h"
 #include "tests/support/forests.h"
@@ -49,6 +51,11 @@ TEST(DecodePlanTest, EachRowMergesExactlyItsKeysWithinTheBoundsOfAGraph) {
         ++row;
       }
     }
+    int32_t dealt = 0;
+    for (const DecodeShare& share : plan.shares)
+      ASSERT_EQ(std::exchange(dealt, share.end_part), share.first_part);
+    EXPECT_EQ(dealt, std::ssize(plan.parts));
+    EXPECT_LE(std::ssize(plan.shares), planner.MostShares());
     EXPECT_EQ(std::ssize(plan.pages), pages);
     EXPECT_LE(std::ssize(plan.parts), planner.MostParts(row));
     EXPECT_LE(plan.partials, planner.MostPartials(row));
@@ -64,7 +71,7 @@ TEST(DecodePlanTest, APromptIsReadOnceForItsGroupAndSplitForASmallBatch) {
     prompt_parts += part.rows == 16;
   }
   EXPECT_EQ(tokens, 2048 + 16);
-  EXPECT_EQ(prompt_parts, 8);
+  EXPECT_GE(prompt_parts, 16);
 }
 
 // How often each query meets each key, under the mask that the kernels apply where they must.

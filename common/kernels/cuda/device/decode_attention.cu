@@ -1,4 +1,4 @@
-// A warp streams one KV head of one part's pages past all the query heads that read it.
+// A warp streams one KV head of its share of the pages past all the query heads that read it.
 //
 // Each lane copies exactly the pieces of a page that it will feed to the tensor cores, so shared
 // memory is only a private queue: there are no barriers, and no bank conflicts.
@@ -13,6 +13,7 @@ namespace hone::gpu {
 namespace {
 
 constexpr int kMergeWarps = 4;
+constexpr int kMergeAtOnce = 7;
 
 // The four keys of a page whose scores a lane gets, and so whose values it needs.
 __device__ int LaneKey(int i) { return 2 * QuadLane() + i % 2 + i / 2 * 8; }
@@ -56,7 +57,7 @@ struct Page {
     const auto copy = [&](Piece& to, const void* pool, int key, int piece) {
       const Piece* from =
           static_cast<const Piece*>(pool) + uint64_t{entry + key * kv_heads} * (kDim / 8);
-      CopyAsync<sizeof(Piece)>(SharedAddress(&to), from + piece, key < tokens);
+      CopyAsync<sizeof(Piece), /*kReadOnce=*/true>(SharedAddress(&to), from + piece, key < tokens);
     };
 #pragma unroll
     for (int i = 0; i < kDim / 16; ++i) {
@@ -170,7 +171,9 @@ struct Attention {
 
 template <int kTiles, int kDim, bool kFp8, int kStages>
 __device__ __forceinline__ void AttendToPart(const DecodeAttention& p, const DecodePart& part,
-                                             int kv_head, Page<kDim, kFp8> (&queue)[kStages]) {
+                                             const volatile int& part_index, int kv_head,
+                                             Page<kDim, kFp8> (&queue)[kStages],
+                                             uint4 (&parked)[4][32]) {
   const int pages = (part.tokens + kPageTokens - 1) / kPageTokens;
   int lane_page = 0;
   const auto fetch = [&](int index) {
@@ -186,7 +189,6 @@ __device__ __forceinline__ void AttendToPart(const DecodeAttention& p, const Dec
   for (int index = 0; index < kStages; ++index) fetch(index);
 
   const int shared = p.heads.sharing;
-  __shared__ uint4 parked[4][32];
   Attention<kDim, kFp8, kTiles> attention = {parked};
 #pragma unroll
   for (int i = 0; i < 2 * kTiles; ++i) {
@@ -211,7 +213,7 @@ __device__ __forceinline__ void AttendToPart(const DecodeAttention& p, const Dec
   }
 
   // Read again, since the loop has no register to spare.
-  const DecodePart done = p.parts[blockIdx.y];
+  const DecodePart done = p.parts[part_index];
 #pragma unroll
   for (int i = 0; i < 2 * kTiles; ++i) {
     const int query = 8 * i + Quad();
@@ -224,38 +226,47 @@ __device__ __forceinline__ void AttendToPart(const DecodeAttention& p, const Dec
 
 template <int kDim, bool kFp8>
 __global__ void __launch_bounds__(32) AttendToParts(DecodeAttention p) {
-  AwaitEarlierKernels();
   // Eight warps' queues fill the shared memory of a Hopper multiprocessor.
   constexpr int kFit = 25 * 1024 / sizeof(Page<kDim, kFp8>);
   __shared__ Page<kDim, kFp8> queue[kFit < 2 ? 2 : (kFit > 6 ? 6 : kFit)];
-  const DecodePart part = p.parts[blockIdx.y];
-  const int kv_head = blockIdx.x;
-  if (part.rows == 0) return;
-  if constexpr (kDim <= 128) {
-    if (part.rows * p.heads.queries > 16 * p.heads.kv) {
-      return AttendToPart<2>(p, part, kv_head, queue);
+  __shared__ uint4 parked[4][32];
+  // The plan comes from the host, so its loads need not wait for the kernel before.
+  const DecodeShare share = p.shares[blockIdx.y];
+  if (share.first_part + Lane() < share.end_part) {
+    Prefetch(p.pages + p.parts[share.first_part + Lane()].first_page);
+  }
+  AwaitEarlierKernels();
+  // The inner loop has no register to spare for this one's counter.
+  __shared__ int counters[32];
+  volatile int& index = counters[Lane()];
+#pragma unroll 1
+  for (index = share.first_part; index < p.shares[blockIdx.y].end_part; index = index + 1) {
+    const DecodePart part = p.parts[index];
+    if (kDim <= 128 && part.rows * p.heads.sharing > 16) {
+      AttendToPart<(kDim <= 128 ? 2 : 1)>(p, part, index, blockIdx.x, queue, parked);
+    } else {
+      AttendToPart<1>(p, part, index, blockIdx.x, queue, parked);
     }
   }
-  AttendToPart<1>(p, part, kv_head, queue);
 }
 
 // A thread has eight values of one head.
 __global__ void MergeParts(DecodeAttention p) {
-  AwaitEarlierKernels();
   const int row = blockIdx.y;
+  const DecodeMerge merge = p.merges[row];
+  AwaitEarlierKernels();
   const int column = 8 * (blockIdx.x * blockDim.x + threadIdx.x);
   const int width = p.heads.queries * p.heads.dim;
   if (column >= width) return;
-  const DecodeMerge merge = p.merges[row];
   const int count = merge.prompt_count + merge.own_count;
   float highest = kLowestScore;
   float total = 0;
   Floats sum = {};
-  for (int first = 0; first < count; first += 4) {
-    float lse[4];
-    Floats x[4];
+  for (int first = 0; first < count; first += kMergeAtOnce) {
+    float lse[kMergeAtOnce];
+    Floats x[kMergeAtOnce];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < kMergeAtOnce; ++i) {
       const int part = first + i;
       const int64_t at = part < merge.prompt_count ? merge.prompt_first + part * merge.prompt_stride
                                                    : merge.own_first + part - merge.prompt_count;
@@ -264,7 +275,7 @@ __global__ void MergeParts(DecodeAttention p) {
       x[i] = part < count ? Load(p.partial_out + at * width + column) : Floats{};
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < kMergeAtOnce; ++i) {
       const float now = fmaxf(highest, lse[i]);
       const float shrink = Exp2(highest - now);
       const float weight = Exp2(lse[i] - now);
@@ -281,8 +292,16 @@ __global__ void MergeParts(DecodeAttention p) {
 
 }  // namespace
 
+cudaError_t ResidentDecodeWarps(int dim, int& warps) {
+  // The queues of an FP8 cache are no larger by enough to matter.
+  return WithHeadDim(dim, [&](auto known) {
+    return cudaOccupancyMaxActiveBlocksPerMultiprocessor(&warps, AttendToParts<known.value, false>,
+                                                         32, 0);
+  });
+}
+
 cudaError_t Run(const DecodeAttention& p, cudaStream_t stream) {
-  const dim3 warps(p.heads.kv, p.part_count);
+  const dim3 warps(p.heads.kv, p.share_count);
   const cudaError_t error = WithHeadDim(p.heads.dim, [&](auto dim) {
     return p.cache.scales != nullptr
                ? Launch<AttendToParts<dim.value, true>>(warps, 32, stream, p)

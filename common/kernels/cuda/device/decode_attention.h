@@ -9,8 +9,9 @@ namespace hone::gpu {
 
 struct DecodeAttention {
   int rows;
-  int part_count;
+  int share_count;
   Heads heads;
+  const DecodeShare* shares;
   const DecodePart* parts;
   const DecodeMerge* merges;  // a row with no parts gets zeros
   const int32_t* pages;
@@ -20,6 +21,9 @@ struct DecodeAttention {
   float* partial_lse;  // [partials, heads], scratch, to base 2
   Rows<Bf16> out;
 };
+
+// How many warps a multiprocessor holds at once.
+cudaError_t ResidentDecodeWarps(int dim, int& warps);
 
 cudaError_t Run(const DecodeAttention& arguments, cudaStream_t stream);
 

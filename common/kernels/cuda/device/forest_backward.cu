@@ -19,14 +19,16 @@ __global__ void __launch_bounds__(kForestThreads, 1)
   const uint32_t grads = SharedAddress(Memory::Own(1));
   walk.FetchOwn(0, p.forward.q);
   walk.FetchOwn(1, p.grad);
+  const KeyTile first = walk.FetchFirstKeys();
 
   float lse[2] = {};
   float mean[2] = {};
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if (!walk.Live(half)) continue;
-    lse[half] = p.forward.lse[walk.StatisticAt(half)] * kLog2E;
-    const int64_t at = walk.Offset() + (TileRow() + 8 * half) * walk.stride + 8 * QuadLane();
+    // Rows past the end take the last one's, so that all the loads can go out together.
+    const int64_t row = min(walk.first_row + TileRow() + 8 * half, walk.block.end - 1);
+    lse[half] = p.forward.lse[int64_t{walk.head} * p.forward.rows + row] * kLog2E;
+    const int64_t at = row * walk.stride + walk.head * kDim + 8 * QuadLane();
 #pragma unroll
     for (int i = 0; i < kDim; i += 32) {
       mean[half] += Dot(Load(p.grad + at + i), Load(p.forward.out + at + i));
@@ -39,7 +41,7 @@ __global__ void __launch_bounds__(kForestThreads, 1)
   }
 
   Sums out[kDim / 64] = {};
-  walk.ForEachTile([&](uint32_t keys, uint32_t values, const auto& mask) {
+  walk.ForEachTile(first, [&](uint32_t keys, uint32_t values, const auto& mask) {
     Sums scores;
     Sums pulls;
     StartDots<kDim>(queries, keys, scores);

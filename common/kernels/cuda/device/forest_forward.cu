@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kForestThreads, 2)
   Sums out[kDim / 64] = {};
   float highest[2] = {kLowestScore, kLowestScore};
   float total[2] = {};
-  walk.ForEachTile([&](uint32_t keys, uint32_t values, const auto& mask) {
+  walk.ForEachTile(walk.FetchFirstKeys(), [&](uint32_t keys, uint32_t values, const auto& mask) {
     Sums scores;
     StartDots<kDim>(queries, keys, scores);
     AwaitProducts<0>(scores);

@@ -54,24 +54,28 @@ struct QueryWalk {
     FetchTile<kDim, 128>(SharedAddress(Memory::Own(index)), from + Offset(), stride, rows);
   }
 
-  // Calls visit(keys, values, mask) for each tile, where mask(scores) hides what a query cannot
+  __device__ __forceinline__ void FetchKeys(const KeyTile& tile, int step) const {
+    const int64_t at = (int64_t{tile.begin} * p.heads.kv + head / p.heads.sharing) * kDim;
+    FetchTile<kDim, kForestThreads>(Memory::Staged(step, 0), p.k + at, p.heads.kv * kDim,
+                                    tile.rows);
+    FetchTile<kDim, kForestThreads>(Memory::Staged(step, 1), p.v + at, p.heads.kv * kDim,
+                                    tile.rows);
+    if (threadIdx.x >= kForestTileRows) return;
+    CopyAsync<4>(SharedAddress(Memory::template Words<int>(step) + threadIdx.x),
+                 p.visible_ends + tile.begin + threadIdx.x, threadIdx.x < tile.rows);
+  }
+
+  __device__ __forceinline__ KeyTile FetchFirstKeys() const {
+    const KeyTile first = p.tiles[block.first_tile];
+    FetchKeys(first, 0);
+    return first;
+  }
+
+  // From the first tile on, calls visit(keys, values, mask). mask(scores) hides what a query cannot
   // see.
   template <typename Visit>
-  __device__ __forceinline__ void ForEachTile(const Visit& visit) const {
+  __device__ __forceinline__ void ForEachTile(KeyTile next, const Visit& visit) const {
     const KeyTile* tiles = p.tiles + block.first_tile;
-    const int kv_head = head / p.heads.sharing;
-    const auto fetch = [&](const KeyTile& tile, int step) {
-      const int64_t at = (int64_t{tile.begin} * p.heads.kv + kv_head) * kDim;
-      FetchTile<kDim, kForestThreads>(Memory::Staged(step, 0), p.k + at, p.heads.kv * kDim,
-                                      tile.rows);
-      FetchTile<kDim, kForestThreads>(Memory::Staged(step, 1), p.v + at, p.heads.kv * kDim,
-                                      tile.rows);
-      if (threadIdx.x >= kForestTileRows) return;
-      CopyAsync<4>(SharedAddress(Memory::template Words<int>(step) + threadIdx.x),
-                   p.visible_ends + tile.begin + threadIdx.x, threadIdx.x < tile.rows);
-    };
-    KeyTile next = tiles[0];
-    fetch(next, 0);
 #pragma unroll 1
     for (int step = 0; step < block.tiles; ++step) {
       const int begin = next.begin;
@@ -79,7 +83,7 @@ struct QueryWalk {
           begin + kForestTileRows <= first_row + 1 && first_row + rows <= next.seen_until;
       next = tiles[min(step + 1, block.tiles - 1)];
       AwaitTiles();
-      if (step + 1 < block.tiles) fetch(next, step + 1);
+      if (step + 1 < block.tiles) FetchKeys(next, step + 1);
       if (__any_sync(kWholeWarp, rows <= 0 || begin >= first_row + rows)) continue;
       visit(Memory::Staged(step, 0), Memory::Staged(step, 1), [&](Sums& scores) {
         if (all_seen) return;

@@ -7,7 +7,7 @@
 
 namespace hone::gpu {
 
-// Every kernel calls this before it touches global memory.
+// Every kernel calls this before it writes to global memory, or reads what a kernel wrote.
 __device__ inline void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

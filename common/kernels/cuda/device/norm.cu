@@ -16,9 +16,14 @@ constexpr int kWeightGradRows = 64;
 // A block has some rows, and its warps share out the columns.
 template <int kRank>
 __global__ void __launch_bounds__(32 * kMostWarps) AddRmsNorm(NormForward p, int block_rows) {
-  AwaitEarlierKernels();
   __shared__ float warp_squares[kMostWarps][kTileRows];
   const int warps = blockDim.x / 32;
+  for (int first = Warp() * kColumnStep; blockIdx.x == 0 && first < p.width;
+       first += warps * kColumnStep) {
+    PrefetchAdapter<kRank>(p.delta, first, kColumnStep);
+    PrefetchRun(p.weight.value + first, kColumnStep);
+  }
+  AwaitEarlierKernels();
   const int begin = blockIdx.x * block_rows;
   const LaneRows rows(begin, min(begin + block_rows, p.rows));
   const bool adds = p.delta.value.data != nullptr;
@@ -83,6 +88,7 @@ __global__ void AddRmsNormBackward(NormBackward p) {
   AwaitEarlierKernels();
   const int row = blockIdx.x * kBackwardWarps + Warp();
   if (row >= p.rows) return;
+  if (p.grad_sum.data != nullptr) PrefetchRun(p.grad_sum[row], p.width);
   const auto weighted_grad = [&](int column) {
     Floats grad = Load(p.grad_normed[row] + column);
     const Floats weight = Load(p.weight.value + column);
@@ -136,7 +142,7 @@ __global__ void NormWeightGradient(NormBackward p) {
 cudaError_t Run(const NormForward& p, cudaStream_t stream) {
   // A decode step has too few rows to fill the device with whole tiles.
   const bool few = p.rows <= 1024;
-  const int block_rows = few ? 4 : kTileRows;
+  const int block_rows = few ? (p.rows <= 256 ? 2 : 8) : kTileRows;
   const int steps = p.width / kColumnStep;
   const int warps = CeilDiv(steps, CeilDiv(steps, few ? kMostWarps : 8));
   return WithRank(p.delta, [&](auto rank) {

@@ -63,6 +63,13 @@ struct ModuleAt {
   }
 };
 
+// In a decode step B comes from memory, and can be on its way while the product is still running.
+template <int kRank>
+__device__ void PrefetchAdapter(const ProjectedRows& in, int first, int columns) {
+  const int rank = kRank == kAnyRank ? in.rank : kRank;
+  if (rank > 0) PrefetchRun(ModuleAt(in, first, rank).b, columns * rank);
+}
+
 // Loads `kSpans` runs of `kTiles` tiles, `span_stride` columns apart. A run lies in one module.
 template <int kRank, int kSpans, int kTiles>
 __device__ __forceinline__ void LoadProjected(const ProjectedRows& in, const LaneRows& rows,

@@ -97,9 +97,13 @@ __device__ __forceinline__ void StoreInCache(const QkvForward& p, const WarpHead
 
 template <int kDim, int kRank>
 __global__ void __launch_bounds__(32 * kWarps) SplitQkv(QkvForward p) {
-  AwaitEarlierKernels();
   constexpr int kTiles = kDim / kTileColumns;
   const WarpHead head(p.in);
+  if (head.first_row == 0) {
+    PrefetchAdapter<kRank>(p.in.fused, head.fused * kDim, kDim);
+    if (head.norm.value != nullptr) PrefetchRun(head.norm.value, kDim);
+  }
+  AwaitEarlierKernels();
   if (head.first_row >= p.in.rows) return;
   const LaneRows rows(head.first_row, p.in.rows);
   const bool caches = head.kind != kQuery && p.slots != nullptr;
@@ -168,6 +172,14 @@ __global__ void __launch_bounds__(32 * kWarps) SplitQkvBackward(QkvBackward p) {
   };
   if (head.norm.value == nullptr) return ForEachUnrotated<kDim>(p, head, rows, store);
 
+  // Otherwise the gradient would be asked for only after x has come.
+  const Rows<const Bf16> wanted = head.kind == kQuery ? p.grad_q : p.grad_k;
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    for (int column = 32 * QuadLane(); column < kDim; column += 128) {
+      Prefetch(wanted[rows.index[i]] + head.index * kDim + column);
+    }
+  }
   Head<kDim> x;
   LoadHead<kDim, kRank>(p.in, rows, head.fused, x);
   const float inverse[2] = {InverseRms<kDim>(x, 0, head.norm.epsilon),

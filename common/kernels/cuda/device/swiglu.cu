@@ -12,10 +12,12 @@ constexpr int kWarps = 4;
 // A block's warps lie two by two, so that pairs share cache lines and pairs share rows of B.
 template <int kRank, bool kBackward>
 __global__ void __launch_bounds__(32 * kWarps) SwiGlu(SwiGluPass p) {
+  const int first = blockIdx.x * kColumnStep + Warp() % 2 * kTileColumns;
+  if (blockIdx.y == 0)
+    PrefetchAdapter<kRank>(p.gate_up, first + Warp() / 2 * p.width, kTileColumns);
   AwaitEarlierKernels();
   const int begin = (blockIdx.y * 2 + Warp() / 2) * kTileRows;
   if (begin >= p.rows) return;
-  const int first = blockIdx.x * kColumnStep + Warp() % 2 * kTileColumns;
   const int column = LaneColumn(first, 0);
   const LaneRows rows(begin, p.rows);
 

@@ -116,15 +116,35 @@ __device__ inline void Store(const Floats& x, float* at) {
   *reinterpret_cast<float4*>(at + 4) = {x[4], x[5], x[6], x[7]};
 }
 
+// Brings a line into L2. It is safe at any time, even while the line is being written.
+__device__ inline void Prefetch(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
+// The warp does that for a run of values.
+template <typename T>
+__device__ void PrefetchRun(const T* first, int count) {
+  for (int i = Lane() * (64 / sizeof(T)); i < count; i += 32 * (64 / sizeof(T)))
+    Prefetch(first + i);
+}
+
 __device__ inline uint32_t SharedAddress(const void* at) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(at));
 }
 
 // Starts a copy from global to shared memory. If not `present`, it writes zeros and reads nothing.
-template <int kBytes>
+template <int kBytes, bool kReadOnce = false>
 __device__ void CopyAsync(uint32_t to, const void* from, bool present) {
   const int bytes = present ? kBytes : 0;
-  if constexpr (kBytes == 16) {
+  if constexpr (kReadOnce && kBytes == 16) {
+    // A stream larger than L2 would otherwise push out the next kernels' code and inputs.
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile(
+        "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
+        "l"(from), "r"(bytes), "l"(policy)
+        : "memory");
+  } else if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                  "r"(bytes)
                  : "memory");
