@@ -12,6 +12,12 @@
 namespace hone::gpu {
 namespace {
 
+// See Attention. With more than four, Hopper would hold one warp fewer.
+#if __CUDA_ARCH__ == 900
+constexpr int kParkedPieces = 4;
+#else
+constexpr int kParkedPieces = 12;
+#endif
 constexpr int kMergeWarps = 4;
 constexpr int kMergeAtOnce = 7;
 
@@ -82,9 +88,10 @@ struct Page {
 template <int kDim, bool kFp8, int kTiles>
 struct Attention {
   // Where the registers would run out, the end of each query waits in shared memory.
-  static constexpr int kHeldSteps = kDim / 32 - (kDim * kTiles == 256 ? 2 / kTiles : 0);
+  static constexpr int kHeldSteps =
+      kDim / 32 - (kDim * kTiles == 256 ? kParkedPieces / 2 / kTiles : 0);
 
-  uint4 (&parked)[4][32];
+  uint4 (&parked)[kParkedPieces][32];
   uint4 held[kTiles][2][kHeldSteps];
   float out[kTiles][kDim / 8][4] = {};
   float highest[kTiles][2];
@@ -173,7 +180,7 @@ template <int kTiles, int kDim, bool kFp8, int kStages>
 __device__ __forceinline__ void AttendToPart(const DecodeAttention& p, const DecodePart& part,
                                              const volatile int& part_index, int kv_head,
                                              Page<kDim, kFp8> (&queue)[kStages],
-                                             uint4 (&parked)[4][32]) {
+                                             uint4 (&parked)[kParkedPieces][32]) {
   const int pages = (part.tokens + kPageTokens - 1) / kPageTokens;
   int lane_page = 0;
   const auto fetch = [&](int index) {
@@ -229,7 +236,7 @@ __global__ void __launch_bounds__(32) AttendToParts(DecodeAttention p) {
   // Eight warps' queues fill the shared memory of a Hopper multiprocessor.
   constexpr int kFit = 25 * 1024 / sizeof(Page<kDim, kFp8>);
   __shared__ Page<kDim, kFp8> queue[kFit < 2 ? 2 : (kFit > 6 ? 6 : kFit)];
-  __shared__ uint4 parked[4][32];
+  __shared__ uint4 parked[kParkedPieces][32];
   // The plan comes from the host, so its loads need not wait for the kernel before.
   const DecodeShare share = p.shares[blockIdx.y];
   if (share.first_part + Lane() < share.end_part) {

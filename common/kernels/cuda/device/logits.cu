@@ -8,6 +8,11 @@ namespace hone::gpu {
 namespace {
 
 constexpr int kWarps = 32;
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+constexpr int kResidentBlocks = 2;
+#else
+constexpr int kResidentBlocks = 1;  // the others hold fewer threads
+#endif
 constexpr int kWarpColumns = 32 * 8;
 
 // Eight logits. Those past the end are -inf. Only some vocabularies keep the rows aligned.
@@ -42,7 +47,7 @@ __device__ int FindLane(float mass, float& point) {
 
 // The row is cut into stretches. One sweep gives each its mass, and only the stretch that holds the
 // uniform number is read again, from the cache.
-__global__ void __launch_bounds__(32 * kWarps, 2) Sample(SampleTokens p) {
+__global__ void __launch_bounds__(32 * kWarps, kResidentBlocks) Sample(SampleTokens p) {
   AwaitEarlierKernels();
   __shared__ float highests[kWarps];
   __shared__ float masses[kWarps];
@@ -149,7 +154,7 @@ __device__ Sweep SweepRow(const ScoreTargets& p, int target, float base) {
 
 // The gradient needs the sum over the row, which is known only at its end. So the sweep writes it
 // unnormalised, measured from the target's logit, and the caller scales what it makes of it.
-__global__ void __launch_bounds__(32 * kWarps, 2) Score(ScoreTargets p) {
+__global__ void __launch_bounds__(32 * kWarps, kResidentBlocks) Score(ScoreTargets p) {
   AwaitEarlierKernels();
   // A target so unlikely is rare, and takes a second sweep to keep the sums in range.
   constexpr float kMostBits = 32;

@@ -33,25 +33,26 @@ struct WarpHead {
   }
 };
 
-template <int kDim, int kRank>
-__device__ __forceinline__ void LoadHead(const QkvInput& in, const LaneRows& rows, int head,
-                                         Head<kDim>& x) {
+// Calls keep(tile, half, values) for all of the head, and gives each row's inverse RMS.
+template <int kDim, int kRank, typename Keep>
+__device__ __forceinline__ void LoadHead(const QkvInput& in, const LaneRows& rows,
+                                         const WarpHead& head, float (&inverse)[2],
+                                         const Keep& keep) {
   constexpr int kTiles = kDim == 128 ? 4 : 2;
+  float squares[2] = {};
 #pragma unroll
   for (int tile = 0; tile < kDim / kTileColumns; tile += kTiles) {
     Floats part[kTiles][2];
-    LoadProjected<kRank, 1, kTiles>(in.fused, rows, head * kDim + tile * kTileColumns, 0, part);
+    LoadProjected<kRank, 1, kTiles>(in.fused, rows, head.fused * kDim + tile * kTileColumns, 0,
+                                    part);
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) x[tile + i / 2][i % 2] = part[i / 2][i % 2];
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      squares[i % 2] += Dot(part[i / 2][i % 2], part[i / 2][i % 2]);
+      keep(tile + i / 2, i % 2, part[i / 2][i % 2]);
+    }
   }
-}
-
-template <int kDim>
-__device__ __forceinline__ float InverseRms(const Head<kDim>& x, int half, float epsilon) {
-  float squares = 0;
-#pragma unroll
-  for (const auto& tile : x) squares += Dot(tile[half], tile[half]);
-  return rsqrtf(LaneSum<4>(squares) / kDim + epsilon);
+  inverse[0] = rsqrtf(LaneSum<4>(squares[0]) / kDim + head.norm.epsilon);
+  inverse[1] = rsqrtf(LaneSum<4>(squares[1]) / kDim + head.norm.epsilon);
 }
 
 // Turns a tile of the head's first half and its partner in the second. `sign` -1 turns back.
@@ -110,11 +111,11 @@ __global__ void __launch_bounds__(32 * kWarps) SplitQkv(QkvForward p) {
   const int64_t slots[2] = {caches ? p.slots[rows.index[0]] : 0,
                             caches ? p.slots[rows.index[1]] : 0};
   Head<kDim> x;
-  LoadHead<kDim, kRank>(p.in, rows, head.fused, x);
+  float inverse[2];
+  LoadHead<kDim, kRank>(p.in, rows, head, inverse,
+                        [&](int tile, int half, const Floats& values) { x[tile][half] = values; });
 
   if (head.norm.value != nullptr) {
-    const float inverse[2] = {InverseRms<kDim>(x, 0, head.norm.epsilon),
-                              InverseRms<kDim>(x, 1, head.norm.epsilon)};
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       const Floats weight = Load(head.norm.value + LaneColumn(0, tile));
@@ -180,38 +181,46 @@ __global__ void __launch_bounds__(32 * kWarps) SplitQkvBackward(QkvBackward p) {
       Prefetch(wanted[rows.index[i]] + head.index * kDim + column);
     }
   }
-  Head<kDim> x;
-  LoadHead<kDim, kRank>(p.in, rows, head.fused, x);
-  const float inverse[2] = {InverseRms<kDim>(x, 0, head.norm.epsilon),
-                            InverseRms<kDim>(x, 1, head.norm.epsilon)};
+  // The largest head does not fit in the registers.
+  uint4 held[kDim / kTileColumns][2];
+  __shared__ uint4 parked[kDim > 128 ? kDim / kTileColumns : 1][2][32 * kWarps];
+  const auto packed = [&](int tile, int half) -> uint4& {
+    if constexpr (kDim > 128) return parked[tile][half][threadIdx.x];
+    return held[tile][half];
+  };
+  float inverse[2];
+  LoadHead<kDim, kRank>(p.in, rows, head, inverse,
+                        [&](int tile, int half, const Floats& x) { packed(tile, half) = Pack(x); });
   const auto weighted = [&](int tile, Floats grad) {
     const Floats weight = Load(head.norm.value + LaneColumn(0, tile));
 #pragma unroll
     for (int i = 0; i < 8; ++i) grad[i] *= weight[i];
     return grad;
   };
+  if constexpr (kDim > 128) __syncwarp();
   float along[2] = {};
   ForEachUnrotated<kDim>(p, head, rows, [&](int half, int tile, const Floats& grad) {
-    along[half] += Dot(weighted(tile, grad), x[tile][half]);
+    along[half] += Dot(weighted(tile, grad), Unpack(packed(tile, half)));
   });
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     along[half] = LaneSum<4>(along[half]) / kDim * inverse[half] * inverse[half];
   }
   // The gradient is read again from the cache. Held beside x, it would not fit in the registers.
-  asm volatile("" ::: "memory");
+  __syncwarp();
   float weight_grad[kDim / kTileColumns] = {};
   ForEachUnrotated<kDim>(p, head, rows, [&](int half, int tile, const Floats& grad) {
+    const Floats x = Unpack(packed(tile, half));
     Floats result = weighted(tile, grad);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      result[i] = inverse[half] * (result[i] - x[tile][half][i] * along[half]);
+      result[i] = inverse[half] * (result[i] - x[i] * along[half]);
     }
     store(half, tile, result);
     if (head.norm.grad == nullptr) return;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const float own = rows.live[half] ? grad[i] * x[tile][half][i] * inverse[half] : 0;
+      const float own = rows.live[half] ? grad[i] * x[i] * inverse[half] : 0;
       const float total = LaneSum<8, 4>(own);
       if (Quad() == i) weight_grad[tile] += total;
     }
