@@ -53,6 +53,13 @@ double Median(std::span<const v1::StepSummary> steps, Field field) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
+template <typename Field>
+double Mean(std::span<const v1::StepSummary> steps, Field field) {
+  double sum = 0;
+  for (const v1::StepSummary& step : steps) sum += (step.*field)();
+  return sum / std::ssize(steps);
+}
+
 // The figures must describe the named shape and prompts, and count all of the step's work.
 absl::Status CheckOverrides(const v1::RunSpec& rules, const v1::RunSpec& spec) {
   if (spec.model().name() != rules.model().name() || spec.data().path() != rules.data().path() ||
@@ -67,14 +74,20 @@ absl::Status CheckOverrides(const v1::RunSpec& rules, const v1::RunSpec& spec) {
 
 Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec,
              const LocalRunOutcome& outcome, absl::Time start_time,
-             std::span<const v1::StepSummary> timed) {
+             std::span<const v1::StepSummary> steps) {
+  const auto timed = steps.subspan(1);
   workload.prompts = spec.rollout().prompts_per_step();
   workload.group = spec.rollout().group_size();
   workload.completion_len =
       std::min<int64_t>(spec.rollout().max_tokens(), spec.model().seq_len() - workload.prompt_len);
   workload.shortest = spec.model().debug().shortest_completion();
   const double flops = StepFlops(shape, workload, spec.model().has_lora());
-  const double seconds = Median(timed, &v1::StepSummary::seconds);
+  // Overlapped steps end in bursts, and the warm-up samples for later ones, so all of them count.
+  const bool overlapped = spec.rollout().max_staleness() > 0;
+  const auto typical = [&](auto field) {
+    return overlapped ? Mean(steps, field) : Median(timed, field);
+  };
+  const double seconds = typical(&v1::StepSummary::seconds);
   const int64_t peak_bytes = timed.back().has_peak_device_bytes()
                                  ? timed.back().peak_device_bytes()
                                  : outcome.peak_memory_bytes + OwnPeakMemoryBytes();
@@ -87,7 +100,7 @@ Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec
           {"step_s", seconds},
           {"generate_s", Median(timed, &v1::StepSummary::generate_seconds)},
           {"train_s", Median(timed, &v1::StepSummary::train_seconds)},
-          {"tokens_per_s", Median(timed, &v1::StepSummary::tokens) / seconds},
+          {"tokens_per_s", typical(&v1::StepSummary::tokens) / seconds},
           {"flops", flops},
           {"mfu", run.has_peak_flops() ? Json(flops / seconds / run.peak_flops()) : Json()},
           {"mismatch_kl", Median(timed, &v1::StepSummary::mismatch_kl)},
@@ -144,7 +157,7 @@ absl::Status BenchCommand(const std::string& shape_name, const std::string& work
     return BadInput("with these overrides groups were left out of training, so the step's time ",
                     "would not be that of the workload");
   }
-  Json result = Measure(shape, workload, spec, outcome, start_time, timed);
+  Json result = Measure(shape, workload, spec, outcome, start_time, trace.steps);
   result["overrides"] = std::vector(overrides.begin(), overrides.end());
   if (json) {
     std::cout << DumpJson(result) << "\n";
