@@ -78,7 +78,7 @@ MemoryPlan PlanMemory(const ModelConfig& model, const v1::RunSpec& spec,
   MemoryPlan plan = {.running_sequences = static_cast<int32_t>(std::clamp<int64_t>(
                          sixteenth / sizes.SampledLogits(1), 1, device.gpu ? 1024 : 256)),
                      .prefill_tokens = static_cast<int32_t>(std::clamp<int64_t>(
-                         sixteenth / sizes.LayerToken(), 1, device.gpu ? 16384 : 1024))};
+                         sixteenth / sizes.LayerToken(), 1, device.gpu ? 16384 : 512))};
   const int64_t chunk = spec.model().fused_lm_head_token_chunk_size();
   const int64_t processes = spec.placement() == v1::PLACEMENT_SPLIT ? 1 + servers : 1;
   const int64_t fixed =

@@ -18,7 +18,7 @@ using testing::Pointwise;
 constexpr v1::AdvantageScale kScales[] = {v1::ADVANTAGE_SCALE_NONE, v1::ADVANTAGE_SCALE_GROUP,
                                           v1::ADVANTAGE_SCALE_BATCH};
 
-auto Near(std::vector<double> values) { return Pointwise(DoubleNear(1e-3), std::move(values)); }
+auto Near(const std::vector<double>& values) { return Pointwise(DoubleNear(1e-3), values); }
 
 TEST(Advantages, AreRewardsLessTheirGroupsMean) {
   EXPECT_THAT(ComputeAdvantages({{1, 0, 0, 0}, {5, 7}}, v1::ADVANTAGE_SCALE_NONE),
