@@ -47,7 +47,8 @@ class Words {
   template <typename Record>
   int64_t Add(const std::vector<Record>& records, size_t count = 0) {
     const size_t start = words_.size();
-    words_.resize(start + std::max(count, records.size()) * (sizeof(Record) / sizeof(int32_t)));
+    const size_t bytes = std::max(count, records.size()) * sizeof(Record);
+    words_.resize(start + bytes / sizeof(int32_t));
     std::ranges::copy(std::as_bytes(std::span(records)),
                       reinterpret_cast<std::byte*>(words_.data() + start));
     return static_cast<int64_t>(start);
