@@ -28,6 +28,9 @@ dependencies:
   - benchmark=1.9
   - cli11=2.7
   - nlohmann_json=3.12
+  - simdjson=4
+  - libarrow=24
+  - libparquet=24
   - libsqlite
   - libcurl
   - openssl

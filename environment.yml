@@ -26,6 +26,9 @@ dependencies:
   - benchmark=1.9
   - cli11=2.7
   - nlohmann_json=3.12
+  - simdjson=4
+  - libarrow=24
+  - libparquet=24
   - libsqlite
   - libcurl
   - openssl
@@ -38,7 +41,15 @@ dependencies:
   - pytorch=2.10.0=cpu_mkl*
   - transformers=5.17
   - peft=0.18
+  - pyarrow=24
+  - datasets
   - psutil
   - pytest
   - ruff
   - mypy
+  # More oracles, which conda-forge lacks at these versions
+  - pip
+  - pip:
+      - bitsandbytes==0.50.2
+      - lion-pytorch==0.2.3
+      - trl==1.20.0

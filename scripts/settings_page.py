@@ -65,6 +65,8 @@ def tables(schema: Schema, message: str, key: str, shown: dict[str, str]) -> str
             inner.append(kind)
         else:
             takes = SCALARS[kind]
+        if field["repeated"] and kind not in schema.messages:
+            takes = f"list of: {takes}"
         meaning = " ".join(line.strip().removeprefix("// ") for line in field["comment"].splitlines())
         rows.append(f"| `{name}` | {takes} | {default} | {meaning} |")
     return "\n".join(rows) + "\n\n" + "".join(tables(schema, kind, shown[kind], shown) for kind in inner)

@@ -31,6 +31,7 @@ struct ModelConfig {
   bool output_bias = false;
   bool mlp_bias = false;
   bool qk_norm = false;
+  bool nf4 = false;  // the checkpoint holds its layers' matrices as bitsandbytes' NF4
   RopeConfig rope;
 };
 

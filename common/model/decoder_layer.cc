@@ -3,6 +3,11 @@
 #include "common/base/status.h"
 
 namespace hone {
+namespace {
+
+constexpr int kNorms = 4;  // the first of a layer's stacks
+
+}  // namespace
 
 std::vector<Stack> DecoderLayer::Stacks(const ModelConfig& config, int64_t index) {
   const auto norm = [&](const char* name, int64_t size) {
@@ -21,7 +26,11 @@ std::vector<Stack> DecoderLayer::Stacks(const ModelConfig& config, int64_t index
 
 absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64_t index,
                                                 const WeightLoader& loader) {
-  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(Stacks(config, index)));
+  const Kernels& kernels = *loader.backend.kernels;
+  const auto sites = LayerModules(config, index);
+  std::vector<Stack> stacks = Stacks(config, index);
+  for (int site = 0; loader.quantized && site < kSiteCount; ++site) stacks[kNorms + 2 * site] = {};
+  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks));
   DecoderLayer layer;
   layer.backend_ = loader.backend;
   layer.index_ = index;
@@ -32,7 +41,15 @@ absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64
     *target = {*weight++, config.norm_epsilon};
   }
   for (int site = 0; site < kSiteCount; ++site, weight += 2) {
-    layer.linears_[site] = Linear(loader, index, static_cast<Site>(site), weight[0], weight[1]);
+    const Stack stack = sites[site].Weights();
+    Projection base = {.grad = weight->grad};
+    if (loader.quantized) {
+      HONE_ASSIGN_OR_RETURN(base.matrix, loader.quantized(stack));
+    } else {
+      base.matrix = kernels.LayerMatrix(weight->value, /*frozen=*/!weight->grad.defined());
+    }
+    layer.linears_[site] = Linear(kernels, index, static_cast<Site>(site), stack.Shape()[0],
+                                  std::move(base), weight[1]);
   }
   return layer;
 }

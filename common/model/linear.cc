@@ -53,12 +53,13 @@ void AdapterBackward(const Kernels& kernels, const AdapterSite& site, const Tens
 
 }  // namespace
 
-Linear::Linear(const WeightLoader& loader, int64_t layer, Site site, Weight weight, Weight bias)
-    : kernels_(loader.backend.kernels),
+Linear::Linear(const Kernels& kernels, int64_t layer, Site site, int64_t outputs, Projection base,
+               Weight bias)
+    : kernels_(&kernels),
       layer_(layer),
       site_(site),
-      outputs_(weight.value.size(0)),
-      base_{kernels_->LayerMatrix(weight.value, /*frozen=*/!weight.grad.defined()), weight.grad},
+      outputs_(outputs),
+      base_(std::move(base)),
       bias_(std::move(bias)) {}
 
 const AdapterSite* Linear::Deferred(std::span<const AdapterRows> adapters, int64_t rows) const {

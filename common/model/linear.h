@@ -17,7 +17,8 @@ class Linear {
   };
 
   Linear() = default;
-  Linear(const WeightLoader& loader, int64_t layer, Site site, Weight weight, Weight bias);
+  Linear(const Kernels& kernels, int64_t layer, Site site, int64_t outputs, Projection base,
+         Weight bias);
 
   // x: [tokens, inputs].
   Projected Forward(const Tensor& x, std::span<const AdapterRows> adapters, Saved& saved) const;

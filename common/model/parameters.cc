@@ -36,11 +36,13 @@ absl::StatusOr<std::vector<Weight>> LoadTrainable(const WeightLoader& loader,
                                                   std::span<const Stack> stacks) {
   int64_t size = 0;
   for (const Stack& stack : stacks) size += PaddedSize(stack);
-  const at::TensorOptions fp32 = loader.backend.options().dtype(at::kFloat);
-  FlatParameters flat = {.master = at::zeros({size}, fp32), .grad = at::zeros({size}, fp32)};
+  Parameters& all = *loader.trainable;
+  const auto zeros = [&](at::ScalarType type) {
+    return at::zeros({size}, loader.backend.options().dtype(type));
+  };
+  FlatParameters flat = {.master = zeros(all.master_type), .grad = zeros(at::kFloat)};
   flat.value = flat.master.to(loader.backend.dtype);
 
-  Parameters& all = *loader.trainable;
   std::vector<Weight> weights(stacks.size());
   int64_t offset = 0;
   for (size_t i = 0; i < stacks.size(); offset += PaddedSize(stacks[i++])) {
@@ -49,6 +51,10 @@ absl::StatusOr<std::vector<Weight>> LoadTrainable(const WeightLoader& loader,
     HONE_RETURN_IF_ERROR(Fill(stacks[i], loader.source, master));
     weights[i] = {Carve(flat.value, offset, stacks[i], all.values),
                   Carve(flat.grad, offset, stacks[i], all.grads)};
+    for (const NamedRows& part : stacks[i].parts) {
+      const Tensor& view = all.masters.at(part.name);
+      flat.tensors.push_back({part.name, view.storage_offset(), view.sizes().vec()});
+    }
   }
   flat.value.copy_(flat.master);
   all.layers.push_back(std::move(flat));

@@ -34,14 +34,28 @@ struct Stack {
   std::vector<int64_t> Shape() const;
 };
 
+using MatrixSource = std::function<absl::StatusOr<std::unique_ptr<Matrix>>(const Stack& stack)>;
+
+// Where a trained tensor lies in its layer's buffers.
+struct FlatTensor {
+  std::string name;
+  int64_t offset = 0;
+  std::vector<int64_t> shape;
+};
+
 // One layer's trainable weights.
 struct FlatParameters {
-  Tensor master;  // fp32, which the optimizer updates
+  Tensor master;  // what the optimizer updates
   Tensor grad;    // fp32
-  Tensor value;   // what the model computes with; `master` itself in fp32
+  Tensor value;   // what the model computes with; `master` itself if their types are the same
+  std::vector<FlatTensor> tensors;  // in order
+  // If set, frozen weights lie between them: leave those alone, and ignore their gradients.
+  // Otherwise a gap is padding, which is zero in all three buffers.
+  bool has_frozen_gaps = false;
 };
 
 struct Parameters {
+  at::ScalarType master_type = at::kFloat;
   std::vector<FlatParameters> layers;
   // Views of those buffers.
   NamedTensors masters;
@@ -51,7 +65,7 @@ struct Parameters {
 
 // The matrix of a product, and its gradient if it is trained.
 struct Projection {
-  std::unique_ptr<Matrix> matrix;
+  std::shared_ptr<const Matrix> matrix;
   Tensor grad;
 };
 
@@ -61,6 +75,8 @@ struct WeightLoader {
   Parameters* trainable = nullptr;  // null loads frozen weights
   // If set, frozen weights stay plain tensors, and are listed here so that they can be overwritten.
   NamedTensors* replaceable = nullptr;
+  // If set, it makes the decoder layers' frozen matrices, and `source` is not asked for them.
+  MatrixSource quantized;
 
   // A weight for each stack. Trainable ones share a new entry of `trainable->layers`.
   absl::StatusOr<std::vector<Weight>> LoadLayer(std::span<const Stack> stacks) const;

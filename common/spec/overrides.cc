@@ -36,8 +36,9 @@ class Override {
     const std::string key = prefix + path.front();
     const Path rest = path.subspan(1);
     if (rest.empty()) {
-      HONE_ASSIGN_OR_RETURN(const YAML::Node node,
-                            Value(key, field->cpp_type() == Field::CPPTYPE_STRING));
+      const bool is_text = field->cpp_type() == Field::CPPTYPE_STRING &&
+                           !(field->is_repeated() && value_.starts_with('['));
+      HONE_ASSIGN_OR_RETURN(const YAML::Node node, Value(key, is_text));
       return reader_.ReadField(node, key, *field, message);
     }
     if (field->message_type() == nullptr || (field->is_map() && rest.size() > 1)) {

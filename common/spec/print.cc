@@ -20,6 +20,12 @@ Json RepeatedToJson(const Message& message, const Field& field) {
   Json items = Json::array();
   std::map<std::string, std::string> sorted;
   for (int i = 0; i < access.FieldSize(message, &field); ++i) {
+    if (field.message_type() == nullptr) {
+      items.push_back(field.enum_type() != nullptr
+                          ? EnumWord(*access.GetRepeatedEnum(message, &field, i))
+                          : access.GetRepeatedString(message, &field, i));
+      continue;
+    }
     const Message& item = access.GetRepeatedMessage(message, &field, i);
     if (field.is_map()) {
       sorted[item.GetReflection()->GetString(item, field.message_type()->map_key())] =

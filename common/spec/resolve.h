@@ -9,13 +9,23 @@
 namespace hone {
 
 // Idempotent, and reads no file. Afterwards these are set: `name`, `output_dir` (absolute),
-// `model.thinking` (true or false), `data.seed`, `optim.lr`, each reward's unique `name`, and with
-// `eval` its `rewards`, `max_tokens` and the data settings that it inherits.
+// RL's `model.thinking` (true or false), `data.seed`, `optim.lr`, each reward's unique `name`, and
+// with `eval` the data settings that it inherits and, in RL, its `rewards` and `max_tokens`. SFT
+// gets `epochs` unless it has `max_steps`.
 //
 // These stay as they were, so test their presence: `max_steps`, `epochs`, `max_micro_batch_tokens`,
 // `model.lora`, `rollout.max_inflight_groups`, `eval` and `eval.interval`. `auto` stays in
 // `device`, `model.dtype` and `weight_broadcast.type`, which depend on the worker's machine.
 absl::Status Resolve(v1::RunSpec& spec);
+
+inline constexpr char kAllLinear[] = "all-linear";
+
+inline bool IsSupervised(const v1::RunSpec& spec) { return spec.algorithm() == v1::ALGORITHM_SFT; }
+
+// Whether the run has rollout servers.
+inline bool Samples(const v1::RunSpec& spec) {
+  return !IsSupervised(spec) && !spec.data().has_fake();
+}
 
 // Tells a `tokenizer.chat_template` that is Jinja text from one that is a file's path.
 bool IsTemplateText(std::string_view value);

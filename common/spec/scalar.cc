@@ -64,9 +64,10 @@ std::string AbsolutePath(const std::string& text, const fs::path& base) {
 std::string WithPathResolved(const std::string& text, const fs::path& base, const Field& field) {
   if (text.empty()) return text;
   const std::string_view name = field.full_name();
-  bool is_path = name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir" ||
-                 name == "hone.v1.RunSpec.trace_path" ||
-                 name == "hone.v1.RunSpec.memory_profiler_path";
+  bool is_path =
+      name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir" ||
+      name == "hone.v1.RunSpec.trace_path" || name == "hone.v1.RunSpec.memory_profiler_path" ||
+      name == "hone.v1.LoraSpec.adapter_path" || name == "hone.v1.CheckpointSpec.output_dir";
   if (name == "hone.v1.TokenizerSpec.chat_template") is_path = !IsTemplateText(text);
   if (name == "hone.v1.ModelSpec.name" || name == "hone.v1.TokenizerSpec.name") {
     std::error_code error;
@@ -79,7 +80,7 @@ std::string WithPathResolved(const std::string& text, const fs::path& base, cons
 
 std::string Expected(const Field& field) {
   if (field.is_map()) return "a mapping of names to values";
-  if (field.is_repeated()) return "a list, with `- ` before each item";
+  if (field.is_repeated() && field.message_type()) return "a list, with `- ` before each item";
   switch (field.cpp_type()) {
     case Field::CPPTYPE_MESSAGE:
       return absl::StrCat("a section with keys such as `", field.message_type()->field(0)->name(),
@@ -114,14 +115,16 @@ absl::Status SetScalar(const std::string& text, const fs::path& base, const Fiel
   using google::protobuf::Reflection;
   switch (field.cpp_type()) {
     case Field::CPPTYPE_STRING:
-      access.SetString(&message, &field, WithPathResolved(text, base, field));
+      field.is_repeated() ? access.AddString(&message, &field, text)
+                          : access.SetString(&message, &field, WithPathResolved(text, base, field));
       return absl::OkStatus();
     case Field::CPPTYPE_BOOL:
       return set(ParseFlag(text), &Reflection::SetBool);
     case Field::CPPTYPE_DOUBLE:
       return set(ParseNumber(text), &Reflection::SetDouble);
     case Field::CPPTYPE_ENUM:
-      return set(ParseWord(text, field), &Reflection::SetEnumValue);
+      return set(ParseWord(text, field),
+                 field.is_repeated() ? &Reflection::AddEnumValue : &Reflection::SetEnumValue);
     case Field::CPPTYPE_INT64:
       return set(ParseWholeNumber(text), &Reflection::SetInt64);
     case Field::CPPTYPE_INT32: {

@@ -15,11 +15,15 @@ std::string EnumWord(const google::protobuf::EnumValueDescriptor& value) {
 }
 
 bool IsOptionalSection(const Field& field) {
-  return field.message_type() == v1::LoraSpec::descriptor() ||
-         field.message_type() == v1::EvalSpec::descriptor();
+  const auto* type = field.message_type();
+  return type == v1::LoraSpec::descriptor() || type == v1::EvalSpec::descriptor() ||
+         type == v1::OffloadSpec::descriptor() || type == v1::FakeDataSpec::descriptor();
 }
 
 void FillSchemaDefaults(Message& message) {
+  // An adapter to continue from has its own.
+  const auto* lora = google::protobuf::DynamicCastMessage<v1::LoraSpec>(&message);
+  if (lora != nullptr && !lora->adapter_path().empty()) return;
   const google::protobuf::Reflection& access = *message.GetReflection();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const Field* field = message.GetDescriptor()->field(i);

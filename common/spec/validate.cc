@@ -9,6 +9,8 @@
 #include "absl/strings/ascii.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/spec/resolve.h"
+#include "common/spec/rules.h"
 #include "common/spec/scalar.h"
 #include "common/spec/schema.h"
 #include "re2/re2.h"
@@ -22,31 +24,6 @@ using google::protobuf::Message;
 constexpr double kLowestTemperature = 0.01;
 constexpr int kMostTokens = 1 << 22;
 constexpr int kMostRewards = 64;
-
-// Keeps the first complaint, so that each rule takes one line.
-class Rules {
- public:
-  template <typename... Parts>
-  void Require(bool holds, const Parts&... message) {
-    if (!holds && status_.ok()) status_ = BadInput(message...);
-  }
-  void AtLeast(std::string_view key, double value, double low) {
-    Require(value >= low, key, " must be ", low, " or more, not ", value);
-  }
-  void Between(std::string_view key, int64_t value, int64_t low, int64_t high) {
-    Require(value >= low && value <= high, key, " must be from ", low, " to ", high, ", not ",
-            value);
-  }
-  // In YAML's double quotes, the "\b" of \boxed and the "\f" of \frac are control characters.
-  void PlainText(std::string_view key, std::string_view text) {
-    Require(text.find_first_of(std::string_view("\0\a\b\f\v", 5)) == std::string_view::npos, key,
-            " has a control character; in YAML, put text with backslashes in single quotes");
-  }
-  const absl::Status& status() const { return status_; }
-
- private:
-  absl::Status status_;
-};
 
 // What YAML cannot say but a message from the wire can: unknown enum numbers, NaN and infinity.
 void CheckWireValues(const Message& message, const std::string& prefix, Rules& rules) {
@@ -115,12 +92,19 @@ void CheckModel(const v1::RunSpec& spec, Rules& rules) {
     rules.Between("model.debug.shortest_completion", model.debug().shortest_completion(), 1,
                   spec.rollout().max_tokens());
   }
-  rules.Between("model.lora.rank", model.lora().rank(), 1, 4096);
-  rules.Require(model.lora().alpha() > 0, "model.lora.alpha must be above 0");
+  if (model.debug().has_num_layers()) {
+    rules.AtLeast("model.debug.num_layers", model.debug().num_layers(), 1);
+  }
 }
 
 void CheckData(const v1::DataSpec& data, const std::string& key, Rules& rules) {
-  rules.Require(!data.path().empty(), key, ".path is required: a JSON Lines file of prompts");
+  rules.Require(!data.path().empty(), key,
+                ".path is required: a file, a folder or a hub dataset's id");
+  rules.Require(data.text_column().empty() ||
+                    (data.prompt_template().empty() && data.prompt_column().empty() &&
+                     data.answer_column().empty() && data.system_prompt().empty()),
+                key, ".text_column is trained as it stands, and so does not work with ", key,
+                ".prompt_template, prompt_column, answer_column or system_prompt");
   rules.Require(data.prompt_template().empty() || data.prompt_column().empty(), key,
                 ".prompt_template and ", key, ".prompt_column both give the prompt; keep one");
   if (data.has_max_samples()) {
@@ -178,32 +162,63 @@ void CheckRollout(const v1::RunSpec& spec, Rules& rules) {
                 "rollout.replicas above 1 does not work with placement colocated; use split");
 }
 
-void CheckTraining(const v1::LossSpec& loss, const v1::OptimSpec& optim, Rules& rules) {
+void CheckLoss(const v1::LossSpec& loss, Rules& rules) {
   rules.AtLeast("loss.dppo_mask_low", loss.dppo_mask_low(), 0);
   rules.AtLeast("loss.dppo_mask_high", loss.dppo_mask_high(), 0);
   rules.AtLeast("loss.adv_tau", loss.adv_tau(), 0);
   rules.AtLeast("loss.kl_tau", loss.kl_tau(), 0);
-  rules.AtLeast("optim.lr", optim.lr(), 0);
-  rules.AtLeast("optim.weight_decay", optim.weight_decay(), 0);
-  rules.AtLeast("optim.max_norm", optim.max_norm(), 0);
-  rules.Require(optim.betas1() >= 0 && optim.betas1() < 1, "optim.betas1 must be in [0, 1)");
-  rules.Require(optim.betas2() >= 0 && optim.betas2() < 1, "optim.betas2 must be in [0, 1)");
 }
 
-void CheckEval(const v1::EvalSpec& eval, int seq_len, Rules& rules) {
+void CheckEval(const v1::RunSpec& spec, Rules& rules) {
+  const v1::EvalSpec& eval = spec.eval();
+  rules.Require(!eval.data().has_fake(), "eval.data.fake does not exist for evaluation; remove it");
   CheckData(eval.data(), "eval.data", rules);
   constexpr std::string_view kInOrder =
       " does nothing, since an evaluation takes every row in the file's order; remove it";
   rules.Require(!eval.data().shuffle(), "eval.data.shuffle true", kInOrder);
   rules.Require(!eval.data().has_seed(), "eval.data.seed", kInOrder);
-  CheckRewards(eval.rewards(), "eval.rewards", rules);
   if (eval.has_interval()) rules.AtLeast("eval.interval", eval.interval(), 1);
+  if (IsSupervised(spec)) {
+    return rules.Unused(eval, "eval.", {"rewards", "group_size", "temperature", "max_tokens"},
+                        "algorithm sft, whose evaluation is the held-out loss");
+  }
+  rules.Unused(eval.data(), "eval.data.", {"text_column"}, "algorithm grpo");
+  CheckRewards(eval.rewards(), "eval.rewards", rules);
   rules.Between("eval.group_size", eval.group_size(), 1, 4096);
   rules.Require(eval.temperature() == 0 || eval.temperature() >= kLowestTemperature,
                 "eval.temperature must be 0 for greedy, or ", kLowestTemperature, " or more");
   rules.Require(eval.temperature() > 0 || eval.group_size() == 1,
                 "eval.group_size above 1 needs eval.temperature above 0, or all are the same");
-  CheckMaxTokens("eval.max_tokens", eval.max_tokens(), seq_len, rules);
+  CheckMaxTokens("eval.max_tokens", eval.max_tokens(), spec.model().seq_len(), rules);
+}
+
+void CheckFakeData(const v1::RunSpec& spec, Rules& rules) {
+  rules.Between("data.fake.batch_size", spec.data().fake().batch_size(), 1, 65536);
+  rules.Unused(spec, "", {"epochs", "eval", "batch_size", "rewards"}, "data.fake");
+  rules.Unused(spec.data(), "data.",
+               {"path", "subset", "split", "prompt_template", "prompt_column", "answer_column",
+                "text_column", "system_prompt", "max_samples"},
+               "data.fake");
+}
+
+void CheckAlgorithm(const v1::RunSpec& spec, Rules& rules) {
+  if (Samples(spec)) {
+    CheckRewards(spec.rewards(), "rewards", rules);
+    CheckRollout(spec, rules);
+  } else {
+    const std::string_view with = IsSupervised(spec) ? "algorithm sft" : "data.fake";
+    rules.Unused(spec, "", {"rewards", "rollout", "advantage", "weight_broadcast"}, with);
+    rules.Unused(spec.model().debug(), "model.debug.", {"shortest_completion"}, with);
+  }
+  if (IsSupervised(spec)) {
+    rules.Between("batch_size", spec.batch_size(), 1, 1 << 20);
+    rules.Unused(spec, "", {"loss"}, "algorithm sft");
+  } else {
+    rules.Unused(spec, "", {"batch_size"},
+                 "algorithm grpo, whose batch is rollout.prompts_per_step");
+    rules.Unused(spec.data(), "data.", {"text_column"}, "algorithm grpo");
+    CheckLoss(spec.loss(), rules);
+  }
 }
 
 }  // namespace
@@ -213,11 +228,10 @@ absl::Status Validate(const v1::RunSpec& spec) {
   CheckWireValues(spec, "", rules);
   CheckRun(spec, rules);
   CheckModel(spec, rules);
-  CheckData(spec.data(), "data", rules);
-  CheckRewards(spec.rewards(), "rewards", rules);
-  CheckRollout(spec, rules);
-  CheckTraining(spec.loss(), spec.optim(), rules);
-  if (spec.has_eval()) CheckEval(spec.eval(), spec.model().seq_len(), rules);
+  spec.data().has_fake() ? CheckFakeData(spec, rules) : CheckData(spec.data(), "data", rules);
+  CheckAlgorithm(spec, rules);
+  CheckTrainer(spec, rules);
+  if (spec.has_eval()) CheckEval(spec, rules);
   HONE_RETURN_IF_ERROR(rules.status());
   const bool gpu = spec.device() != v1::DEVICE_CPU;
   return ValidateForDevice(spec, gpu, gpu && spec.model().dtype() != v1::DTYPE_FLOAT32);

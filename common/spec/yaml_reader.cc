@@ -138,9 +138,19 @@ absl::Status YamlReader::ReadField(const YAML::Node& node, const std::string& ke
     message.GetReflection()->ClearField(&message, &field);
     return absl::OkStatus();
   }
-  if (field.is_repeated() || field.message_type() != nullptr) {
-    return ReadCollection(node, key, field, message);
+  if (field.message_type() != nullptr) return ReadCollection(node, key, field, message);
+  if (field.is_repeated()) message.GetReflection()->ClearField(&message, &field);
+  // A lone value stands for a list of one.
+  if (!field.is_repeated() || !node.IsSequence()) return ReadScalar(node, key, field, message);
+  for (const auto& item : node) {
+    HONE_RETURN_IF_ERROR(Spend(kBytesPerNode));
+    HONE_RETURN_IF_ERROR(ReadScalar(item, key, field, message));
   }
+  return absl::OkStatus();
+}
+
+absl::Status YamlReader::ReadScalar(const YAML::Node& node, const std::string& key,
+                                    const Field& field, Message& message) {
   if (!node.IsScalar()) return Mismatch(node, key, Expected(field));
   HONE_RETURN_IF_ERROR(Spend(node.Scalar().size()));
   const absl::Status status = SetScalar(node.Scalar(), source_.base, field, message);

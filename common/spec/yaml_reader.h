@@ -48,6 +48,8 @@ class YamlReader {
   using Entries = std::vector<std::pair<YAML::Node, YAML::Node>>;
 
   absl::StatusOr<Entries> ListEntries(const YAML::Node& node, const std::string& key, int depth);
+  absl::Status ReadScalar(const YAML::Node& node, const std::string& key, const Field& field,
+                          Message& message);
   absl::Status ReadCollection(const YAML::Node& node, const std::string& key, const Field& field,
                               Message& message);
   absl::Status Spend(size_t bytes);

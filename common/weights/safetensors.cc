@@ -11,7 +11,8 @@ namespace hone {
 namespace {
 
 constexpr std::pair<std::string_view, at::ScalarType> kTypes[] = {
-    {"F32", at::kFloat}, {"BF16", at::kBFloat16}, {"F16", at::kHalf}, {"F64", at::kDouble}};
+    {"F32", at::kFloat},  {"BF16", at::kBFloat16}, {"F16", at::kHalf},
+    {"F64", at::kDouble}, {"U8", at::kByte},       {"I64", at::kLong}};
 
 absl::StatusOr<Tensor> ReadTensor(const std::string& name, const TensorEntry& entry,
                                   at::IntArrayRef shape) {

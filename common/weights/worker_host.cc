@@ -18,6 +18,7 @@ absl::StatusOr<Backend> BackendFor(const v1::RunSpec& spec) {
   if (spec.model().dtype() == v1::DTYPE_FLOAT32) dtype = at::kFloat;
   if (spec.model().dtype() == v1::DTYPE_BFLOAT16) dtype = at::kBFloat16;
   KernelOptions options = {.fused = spec.model().kernels() != v1::KERNELS_ATEN,
+                           .unproven = spec.model().kernels() == v1::KERNELS_FUSED,
                            .fp8 = spec.model().fp8()};
   if (spec.model().attn() == v1::ATTENTION_FLASH) options.attention = AttentionKind::kFlash;
   if (spec.model().attn() == v1::ATTENTION_CUDNN) options.attention = AttentionKind::kCudnn;
@@ -95,7 +96,9 @@ absl::StatusOr<std::shared_ptr<const Decoder>> WorkerHost::Frozen(const BaseMode
   const std::lock_guard lock(frozen_mutex_);
   std::shared_ptr<const Decoder> decoder = frozen_.lock();
   if (decoder && frozen_folder_ == base.folder) return decoder;
-  HONE_ASSIGN_OR_RETURN(decoder, Decoder::Load(base.config, {base.backend, base.source}));
+  HONE_ASSIGN_OR_RETURN(decoder, Decoder::Load(base.config, {.backend = base.backend,
+                                                             .source = base.source,
+                                                             .quantized = base.quantized}));
   // The other service reads it from another queue.
   QueuedWork(base.backend.device).Await();
   frozen_ = decoder;

@@ -18,7 +18,8 @@ struct BaseModel {
   std::filesystem::path folder;
   ModelConfig config;
   Backend backend;
-  TensorSource source;
+  TensorSource source;     // dense weights; with `quantized`, the values that it computes with
+  MatrixSource quantized;  // set for an NF4 base
   std::optional<AdapterConfig> lora;  // what the run trains; absent for all weights
 
   v1::RunLoaded Describe() const;

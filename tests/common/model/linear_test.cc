@@ -11,7 +11,9 @@ TEST(LinearTest, EachRangeOfRowsUsesItsOwnAdapter) {
   const ModelConfig config = TinyConfig();
   const WeightLoader loader = {backend, LargeRandomWeights(1)};
   const Stack stack = LayerModules(config, 0)[kGateUp].Weights();
-  const Linear linear(loader, 0, kGateUp, loader.LoadLayer({&stack, 1}).value()[0], {});
+  const Tensor weight = loader.LoadLayer({&stack, 1}).value()[0].value;
+  const Linear linear(*backend.kernels, 0, kGateUp, weight.size(0),
+                      {backend.kernels->LayerMatrix(weight, /*frozen=*/true)}, {});
   const auto first = TinyAdapter(2);
   const auto second = TinyAdapter(3);
   const Tensor x = at::randn({12, config.hidden}, backend.options());
