@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const v1::RunSpec& spec
   trainer->micro_batch_tokens_ = host.Plan(trainer->base_, spec).micro_batch_tokens;
   LogInfo("a micro-batch holds up to ", trainer->micro_batch_tokens_, " tokens");
   HONE_RETURN_IF_ERROR(trainer->LoadWeights());
-  trainer->optimizer_.emplace(spec.optim(), *backend.kernels, trainer->parameters_.layers);
+  trainer->optimizer_.emplace(spec, backend, trainer->parameters_);
   HONE_ASSIGN_OR_RETURN(trainer->profiler_, Profiler::Start(spec, backend));
   return trainer;
 }
@@ -52,7 +52,7 @@ absl::StatusOr<v1::TrainMetrics> Trainer::Train(const v1::Batch& batch) {
   v1::TrainMetrics metrics = AccumulateGradients(
       {*decoder_, adapter_.get(), spec_, batch.tokens().temperature()}, micro_batches);
   // With no gradient, momentum and weight decay alone would still move the weights.
-  if (!micro_batches.empty()) metrics.set_grad_norm(optimizer_->Step());
+  if (!micro_batches.empty()) metrics.set_grad_norm(optimizer_->Step(spec_.optim().lr()));
   if (adapter_) adapter_->Restack();
   HONE_RETURN_IF_ERROR(profiler_->EndStep(batch.step()));
   metrics.set_lr(spec_.optim().lr());

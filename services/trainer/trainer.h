@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "common/weights/worker_host.h"
-#include "services/trainer/optim/adamw.h"
+#include "services/trainer/optim/optimizer.h"
 #include "services/trainer/profiler.h"
 
 namespace hone {
@@ -37,7 +37,7 @@ class Trainer {
   Parameters parameters_;
   std::shared_ptr<const Decoder> decoder_;
   std::unique_ptr<Adapter> adapter_;
-  std::optional<AdamW> optimizer_;
+  std::optional<Optimizer> optimizer_;
   std::unique_ptr<Profiler> profiler_;
 };
 

@@ -14,7 +14,7 @@
 #include "common/weights/safetensors.h"
 #include "common/weights/worker_host.h"
 #include "services/trainer/gradients.h"
-#include "services/trainer/optim/adamw.h"
+#include "services/trainer/optim/optimizer.h"
 
 namespace hone {
 namespace {
@@ -42,14 +42,14 @@ absl::Status Probe(const std::vector<std::string>& args) {
   HONE_ASSIGN_OR_RETURN(const auto batch,
                         PackBatch(forest, spec.max_micro_batch_tokens(), base.config.vocab));
 
-  AdamW optimizer(spec.optim(), *base.backend.kernels, parameters.layers);
+  Optimizer optimizer(spec, base.backend, parameters);
   for (int step = 0; step < std::stoi(args.at(2)); ++step) {
     v1::TrainMetrics metrics =
         AccumulateGradients({*decoder, adapter.get(), spec, forest.temperature()}, batch);
     if (step == 0) {
       HONE_RETURN_IF_ERROR(WriteSafetensors(parameters.grads, out / "grads.safetensors"));
     }
-    metrics.set_grad_norm(optimizer.Step());
+    metrics.set_grad_norm(optimizer.Step(spec.optim().lr()));
     if (adapter) adapter->Restack();
     std::string line;
     HONE_RETURN_IF_ERROR(json::MessageToJsonString(metrics, &line));

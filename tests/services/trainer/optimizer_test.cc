@@ -1,5 +1,5 @@
 // tests/parity compares whole steps with torch.optim.AdamW.
-#include "services/trainer/optim/adamw.h"
+#include "services/trainer/optim/optimizer.h"
 
 #include "tests/support/tensors.h"
 
@@ -10,16 +10,14 @@ TEST(AdamWTest, AGradientThatIsNotFiniteLeavesNoTrace) {
   const auto train = [](bool poison_first) {
     Parameters parameters;
     TinyAdapter(/*seed=*/1, &parameters);
-    v1::OptimSpec spec;
-    spec.set_lr(0.1);
-    AdamW optimizer(spec, *TestBackend().kernels, parameters.layers);
+    Optimizer optimizer(v1::RunSpec(), TestBackend(), parameters);
     const FlatParameters& layer = parameters.layers[0];
     if (poison_first) {
       layer.grad[3] = NAN;
-      EXPECT_TRUE(std::isnan(optimizer.Step()));
+      EXPECT_TRUE(std::isnan(optimizer.Step(0.1)));
     }
     layer.grad.add_(2);
-    EXPECT_NEAR(optimizer.Step(), 2 * std::sqrt(layer.grad.numel()), 1e-3);
+    EXPECT_NEAR(optimizer.Step(0.1), 2 * std::sqrt(layer.grad.numel()), 1e-3);
     EXPECT_TRUE(at::equal(layer.value, layer.master.to(layer.value.scalar_type())));
     return layer.master;
   };
