@@ -74,11 +74,29 @@ bool UsesSlidingWindow(const Json& json, int64_t layers) {
          (first.is_number() ? first.get<int64_t>() : 28) < layers;
 }
 
+// Whether the checkpoint is in NF4, the one quantized form that hone reads.
+absl::StatusOr<bool> IsStoredInNf4(const Json& quantization) {
+  if (quantization.empty()) return false;
+  ConfigFields fields(quantization);
+  const bool four_bits = fields.Flag("load_in_4bit", false);
+  const bool eight_bits = fields.Flag("load_in_8bit", false);
+  // As in transformers, either flag stands for the method, and the type defaults to fp4.
+  const std::string method =
+      fields.Text("quant_method", four_bits || eight_bits ? "bitsandbytes" : "");
+  const std::string type = fields.Text("bnb_4bit_quant_type", "fp4");
+  HONE_RETURN_IF_ERROR(WithContext(fields.status(), "quantization_config"));
+  const bool bitsandbytes = method == "bitsandbytes";
+  if (bitsandbytes && four_bits && type == "nf4") return true;
+  const std::string found = !bitsandbytes ? absl::StrCat("quant_method is ", Quoted(method))
+                            : four_bits   ? absl::StrCat("bnb_4bit_quant_type is ", Quoted(type))
+                            : eight_bits  ? "load_in_8bit is set"
+                                          : "load_in_4bit is not set";
+  return BadInput("quantization_config: ", found,
+                  ", and the only quantized checkpoints that hone reads are bitsandbytes' nf4; ",
+                  "use the model's 16-bit release, which model.quantization=nf4 holds in 4 bits");
+}
+
 absl::Status CheckSupported(const Json& json, const Family& family, const ModelConfig& config) {
-  if (!Member(json, "quantization_config").empty()) {
-    return BadInput("quantized checkpoints (quantization_config) are not supported; ",
-                    "use the model's float16, bfloat16 or float32 release");
-  }
   const Json& activation = Member(json, "hidden_act");
   if (!activation.is_null() && activation != "silu" && activation != "swish") {
     return BadInput("hidden_act ", Printable(DumpJson(activation)),
@@ -117,6 +135,7 @@ absl::StatusOr<ModelConfig> Describe(const Json& json) {
   config.mlp_bias = family.mlp_bias.value_or(fields.Flag("mlp_bias", false));
   config.qk_norm = family.qk_norm;
   HONE_RETURN_IF_ERROR(fields.status());
+  HONE_ASSIGN_OR_RETURN(config.nf4, IsStoredInNf4(Member(json, "quantization_config")));
   HONE_RETURN_IF_ERROR(CheckSupported(json, family, config));
   HONE_ASSIGN_OR_RETURN(config.rope, ReadRopeConfig(json, config.head_dim));
   return config;

@@ -14,6 +14,8 @@
 
 namespace hone {
 
+struct Nf4Weight;
+
 struct Weight {
   Tensor value;  // undefined if the model has no such weight
   Tensor grad;   // fp32, added to by backward passes; undefined if frozen
@@ -143,6 +145,11 @@ class Kernels {
   virtual std::unique_ptr<Matrix> FreezeMatrix(Tensor weight) const = 0;
   // Either of those, for a decoder layer. It may be quantized, or have room to be stacked.
   virtual std::unique_ptr<Matrix> LayerMatrix(Tensor weight, bool frozen) const = 0;
+  // weight [rows, columns] in NF4 with double quantization, as bitsandbytes makes it.
+  virtual Nf4Weight Quantize(const Tensor& weight) const = 0;
+  // Those modules, one above another, for inputs of that type.
+  virtual std::unique_ptr<Matrix> QuantizedMatrix(std::span<const Nf4Weight> modules,
+                                                  at::ScalarType type) const = 0;
   // Whether a Projected may leave its bias, and a term of that rank, to the kernels below.
   virtual bool FinishesProjections(int64_t rank) const = 0;
 

@@ -49,25 +49,6 @@ absl::StatusOr<AdapterConfig> ReadAdapterConfig(const fs::path& file) {
 
 }  // namespace
 
-absl::StatusOr<TensorSource> OpenCheckpoint(const fs::path& folder, const ModelConfig& config) {
-  HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadCheckpointIndex(folder));
-  std::set<std::string> used;
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    for (const Stack& stack : DecoderLayer::Stacks(config, layer)) {
-      for (const NamedRows& part : stack.parts) used.insert(part.name);
-    }
-  }
-  for (const auto& [name, entry] : index) {
-    // Older checkpoints hold each layer's RoPE table.
-    if (!name.starts_with("model.layers.") || name.ends_with(".inv_freq") || used.contains(name))
-      continue;
-    return BadInput(
-        folder.string(), " has a tensor ", Quoted(name),
-        " that its config has no use for. Check that config.json belongs to these weights.");
-  }
-  return SafetensorsSource(std::move(index), folder);
-}
-
 absl::StatusOr<std::unique_ptr<Adapter>> LoadPeftAdapter(const fs::path& folder,
                                                          const ModelConfig& model,
                                                          const Backend& backend,

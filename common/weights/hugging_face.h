@@ -9,10 +9,6 @@
 
 namespace hone {
 
-// A model folder's weights. It refuses a layer's tensor that the decoder would leave out.
-absl::StatusOr<TensorSource> OpenCheckpoint(const std::filesystem::path& folder,
-                                            const ModelConfig& config);
-
 // Refuses an adapter that uses anything beyond plain or rank-stabilised LoRA on the projections.
 absl::StatusOr<std::unique_ptr<Adapter>> LoadPeftAdapter(const std::filesystem::path& folder,
                                                          const ModelConfig& model,

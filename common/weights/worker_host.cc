@@ -4,8 +4,9 @@
 #include "common/hub/model_folder.h"
 #include "common/kernels/device_queue.h"
 #include "common/model/random_init.h"
+#include "common/spec/quantization.h"
 #include "common/spec/validate.h"
-#include "common/weights/hugging_face.h"
+#include "common/weights/base_weights.h"
 
 namespace hone {
 namespace {
@@ -74,11 +75,17 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   base.folder = folder.path;
   HONE_ASSIGN_OR_RETURN(base.config, ReadModelConfig(base.folder));
   HONE_RETURN_IF_ERROR(CheckKernelsFit(model, base.config));
+  HONE_RETURN_IF_ERROR(CheckQuantization(spec, base.config));
+  const bool nf4 = IsNf4(spec, base.config);
+  BaseWeights weights;
   if (random) {
-    base.source = RandomModel(base.backend, spec.seed());
+    weights.source = RandomModel(base.backend, spec.seed());
+    if (nf4) weights = Quantized(weights.source, base.backend);
   } else {
-    HONE_ASSIGN_OR_RETURN(base.source, OpenCheckpoint(base.folder, base.config));
+    HONE_ASSIGN_OR_RETURN(weights, OpenBaseWeights(base.folder, base.config, base.backend, nf4));
   }
+  base.source = std::move(weights.source);
+  base.quantized = std::move(weights.quantized);
   if (model.has_lora()) {
     base.lora = {.rank = model.lora().rank(),
                  .scale = static_cast<float>(model.lora().alpha() / model.lora().rank())};

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/weights/base_weights.h"
 #include "common/weights/hugging_face.h"
 
 namespace hone {
@@ -57,8 +58,11 @@ absl::Status ScoreLines(const std::filesystem::path& model,
   if (adapter_folder) {
     HONE_ASSIGN_OR_RETURN(adapter, LoadPeftAdapter(*adapter_folder, config, backend));
   }
-  HONE_ASSIGN_OR_RETURN(const TensorSource source, OpenCheckpoint(model, config));
-  HONE_ASSIGN_OR_RETURN(const auto decoder, Decoder::Load(config, {backend, source}));
+  HONE_ASSIGN_OR_RETURN(const BaseWeights base,
+                        OpenBaseWeights(model, config, backend, /*quantize=*/false));
+  HONE_ASSIGN_OR_RETURN(const auto decoder, Decoder::Load(config, {.backend = backend,
+                                                                   .source = base.source,
+                                                                   .quantized = base.quantized}));
 
   for (std::string line; std::getline(in, line);) {
     std::istringstream words(line);

@@ -35,9 +35,11 @@ absl::Status Probe(const std::vector<std::string>& args) {
     HONE_ASSIGN_OR_RETURN(adapter,
                           LoadPeftAdapter(args[4], base.config, base.backend, &parameters));
   }
-  HONE_ASSIGN_OR_RETURN(
-      const auto decoder,
-      Decoder::Load(base.config, {base.backend, base.source, adapter ? nullptr : &parameters}));
+  HONE_ASSIGN_OR_RETURN(const auto decoder,
+                        Decoder::Load(base.config, {.backend = base.backend,
+                                                    .source = base.source,
+                                                    .trainable = adapter ? nullptr : &parameters,
+                                                    .quantized = base.quantized}));
   if (adapter) decoder->Carry(*adapter, StackSide::kBelow);
   HONE_ASSIGN_OR_RETURN(const auto batch,
                         PackBatch(forest, spec.max_micro_batch_tokens(), base.config.vocab));

@@ -11,6 +11,9 @@ class CpuKernels : public ReferenceKernels {
  public:
   void MatMul(const Tensor& a, const Tensor& b, const Tensor& out, ProductMode mode) const override;
   std::unique_ptr<Matrix> FreezeMatrix(Tensor weight) const override;
+  Nf4Weight Quantize(const Tensor& weight) const override;
+  std::unique_ptr<Matrix> QuantizedMatrix(std::span<const Nf4Weight> modules,
+                                          at::ScalarType type) const override;
   Normed AddRmsNorm(const Tensor& residual, const Projected& delta,
                     const RmsNorm& norm) const override;
   Tensor AddRmsNormBackward(const Tensor& grad_normed, const Tensor& grad_sum, const Tensor& sum,

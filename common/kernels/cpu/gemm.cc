@@ -12,18 +12,15 @@
 #include "hwy/aligned_allocator.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+// After foreach_target.h, which it needs.
+#include "common/kernels/cpu/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace hone::cpu::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
-using D = hn::ScalableTag<float>;
-constexpr int64_t kLanes = hn::MaxLanes(D());
-constexpr int64_t kWidth = 2 * kLanes;
 // A tile's sums, two vectors of B and one of A fill the registers.
 constexpr int kTileRows = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 6 : 12;
-// A tile's rows of A stay in L1, and a block of B in L2 beside the next one.
-constexpr int64_t kMaxDepth = 768;
+// A block of B stays in L2 beside the next one.
 constexpr int64_t kBlockFloats = 56 * 1024;
 // With fewer rows than this, reading B from memory is what takes the time.
 constexpr int64_t kFewRows = 48;
@@ -103,37 +100,6 @@ HWY_INLINE void MultiplyRows(int64_t rows, const Tile& tile) {
   if constexpr (kRows > 1) MultiplyRows<kRows - 1>(rows, tile);
 }
 
-// panel[k][j] = source[j * stride + k].
-void TransposeInto(const float* source, int64_t stride, int64_t depth, int64_t columns,
-                   float* panel) {
-  const hn::Full128<float> d;
-  const int64_t even_depth = depth / 4 * 4;
-  const int64_t even_columns = columns / 4 * 4;
-  for (int64_t k = 0; k < even_depth; k += 4) {
-    for (int64_t j = 0; j < even_columns; j += 4) {
-      const float* in = source + j * stride + k;
-      const auto r0 = hn::LoadU(d, in);
-      const auto r1 = hn::LoadU(d, in + stride);
-      const auto r2 = hn::LoadU(d, in + 2 * stride);
-      const auto r3 = hn::LoadU(d, in + 3 * stride);
-      const auto low02 = hn::InterleaveLower(d, r0, r2);
-      const auto low13 = hn::InterleaveLower(d, r1, r3);
-      const auto high02 = hn::InterleaveUpper(d, r0, r2);
-      const auto high13 = hn::InterleaveUpper(d, r1, r3);
-      float* out = panel + k * kWidth + j;
-      hn::StoreU(hn::InterleaveLower(d, low02, low13), d, out);
-      hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, out + kWidth);
-      hn::StoreU(hn::InterleaveLower(d, high02, high13), d, out + 2 * kWidth);
-      hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, out + 3 * kWidth);
-    }
-  }
-  for (int64_t k = even_columns == columns ? even_depth : 0; k < depth; ++k) {
-    for (int64_t j = k < even_depth ? even_columns : 0; j < columns; ++j) {
-      panel[k * kWidth + j] = source[j * stride + k];
-    }
-  }
-}
-
 // Rows [k0, k0 + depth) of B's panels [first, last).
 struct Block {
   int64_t first;
@@ -149,7 +115,11 @@ void PackBlock(const Product& p, const Block& block, float* out) {
   if (j1 % kWidth != 0) std::fill_n(out + (j1 - j0) / kWidth * panel_floats, panel_floats, 0.0F);
   const auto panel = [&](int64_t j) { return out + (j - j0) / kWidth * panel_floats; };
 
-  if (p.b_packing == Packing::kTransposedPanels) {
+  if (p.b_packing == Packing::kSource) {
+    for (int64_t j = j0; j < j1; j += kWidth) {
+      p.b_source->Fill({block.k0, block.depth, j, std::min(kWidth, j1 - j)}, panel(j));
+    }
+  } else if (p.b_packing == Packing::kTransposedPanels) {
     for (int64_t k = 0; k < block.depth; k += kWidth) {
       for (int64_t j = j0; j < j1; j += kWidth) {
         const float* source = p.b.data + (block.k0 + k) * p.n + j * kWidth;
@@ -221,7 +191,8 @@ void MultiplyBlock(const Product& p, const Block& block, int64_t row0, int64_t r
 void MultiplyPart(const Product& p, int64_t row0, int64_t row1, int64_t first, int64_t last) {
   if (row0 == row1 || first == last) return;
   const int64_t depth = hwy::RoundUpTo(hwy::DivCeil(p.k, hwy::DivCeil(p.k, kMaxDepth)), kWidth);
-  const bool streaming = p.b_packing == Packing::kPanels && row1 - row0 < kFewRows;
+  const bool in_order = p.b_packing == Packing::kPanels || p.b_packing == Packing::kSource;
+  const bool streaming = in_order && row1 - row0 < kFewRows;
   const int64_t most = (streaming ? kMaxDepth * kWidth : kBlockFloats) / (depth * kWidth);
   const int64_t panels = hwy::DivCeil(last - first, hwy::DivCeil(last - first, most));
   for (int64_t panel = first; panel < last; panel += panels) {

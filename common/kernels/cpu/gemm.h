@@ -18,6 +18,25 @@ enum class Packing {
   kNone,
   kPanels,            // `b.data` is PackPanels(B)
   kTransposedPanels,  // `b.data` is PackPanels(B^T)
+  kSource,            // `b_source` makes B's panels as they are needed
+};
+
+// A product takes at most this much of the inner size at once, so that A's rows stay in L1.
+inline constexpr int64_t kMaxDepth = 768;
+
+// Rows [k0, k0 + depth) of a panel. `k0` and `first_column` are multiples of the panels' width.
+struct PanelPart {
+  int64_t k0 = 0;
+  int64_t depth = 0;
+  int64_t first_column = 0;
+  int64_t columns = 0;
+};
+
+class PanelSource {
+ public:
+  virtual ~PanelSource() = default;
+  // Writes that part of B to `panel` [depth, width], which is zero past `columns` already.
+  virtual void Fill(const PanelPart& part, float* panel) const = 0;
 };
 
 // C [m, n] = scale * A [m, k] * B [k, n], added to C if `accumulate`.
@@ -28,6 +47,7 @@ struct Product {
   Strided a;
   Strided b;  // one of its strides is 1
   Packing b_packing = Packing::kNone;
+  const PanelSource* b_source = nullptr;
   float* c = nullptr;
   int64_t c_stride = 0;
   float scale = 1;

@@ -1,6 +1,9 @@
 // CpuKernels' matrix products.
 #include "common/kernels/cpu/cpu_kernels.h"
 #include "common/kernels/cpu/gemm.h"
+#include "common/kernels/cpu/nf4_codes.h"
+#include "common/kernels/reference/joined_matrix.h"
+#include "common/kernels/reference/nf4.h"
 
 namespace hone {
 namespace {
@@ -13,13 +16,14 @@ constexpr int64_t kNarrow = 64;
 cpu::Strided View(const Tensor& x) { return {x.data_ptr<float>(), x.stride(0), x.stride(1)}; }
 
 void Multiply(const Tensor& a, cpu::Strided b, cpu::Packing packing, const Tensor& out,
-              ProductMode mode) {
+              ProductMode mode, const cpu::PanelSource* source = nullptr) {
   cpu::Gemm({.m = out.size(0),
              .n = out.size(1),
              .k = a.size(1),
              .a = View(a),
              .b = b,
              .b_packing = packing,
+             .b_source = source,
              .c = out.data_ptr<float>(),
              .c_stride = out.stride(0),
              .scale = mode.scale,
@@ -61,6 +65,28 @@ class PackedMatrix : public Matrix {
   Tensor panels_;
 };
 
+// One NF4 module, which the GEMM decodes a panel at a time.
+class CodedMatrix : public Matrix {
+ public:
+  explicit CodedMatrix(const Nf4Weight& weight)
+      : reader_(weight),
+        forward_(weight.View(), /*transposed=*/true),
+        backward_(weight.View(), /*transposed=*/false) {}
+
+  void Apply(const Tensor& x, const Tensor& out, ProductMode mode) const override {
+    Multiply(x, {}, cpu::Packing::kSource, out, mode, &forward_);
+  }
+  void ApplyTransposed(const Tensor& grad, const Tensor& out, ProductMode mode) const override {
+    Multiply(grad, {}, cpu::Packing::kSource, out, mode, &backward_);
+  }
+  Tensor Rows(const Tensor& ids) const override { return reader_.Rows(ids); }
+
+ private:
+  Nf4Reader reader_;  // owns the memory
+  cpu::Nf4Panels forward_;
+  cpu::Nf4Panels backward_;
+};
+
 }  // namespace
 
 void CpuKernels::MatMul(const Tensor& a, const Tensor& b, const Tensor& out,
@@ -77,6 +103,39 @@ void CpuKernels::MatMul(const Tensor& a, const Tensor& b, const Tensor& out,
 
 std::unique_ptr<Matrix> CpuKernels::FreezeMatrix(Tensor weight) const {
   return std::make_unique<PackedMatrix>(weight);
+}
+
+Nf4Weight CpuKernels::Quantize(const Tensor& weight) const {
+  if (weight.numel() % kNf4Block != 0) return ReferenceKernels::Quantize(weight);
+  const Tensor blocks = weight.reshape({-1, kNf4Block});
+  const Nf4Weight coded = {.rows = weight.size(0),
+                           .columns = weight.size(1),
+                           .block = kNf4Block,
+                           .codes = at::empty({weight.numel() / 2}, at::kByte),
+                           .scales = at::empty({blocks.size(0)}, at::kFloat)};
+  constexpr int64_t kBlocksAtOnce = 512;  // which stay in the cache as fp32
+  at::parallel_for(0, blocks.size(0), kBlocksAtOnce, [&](int64_t begin, int64_t end) {
+    const Tensor buffer = at::empty({kBlocksAtOnce, kNf4Block}, at::kFloat);
+    for (int64_t first = begin; first < end; first += kBlocksAtOnce) {
+      const int64_t count = std::min(kBlocksAtOnce, end - first);
+      buffer.narrow(0, 0, count).copy_(blocks.narrow(0, first, count));
+      cpu::EncodeNf4(Row(buffer), count, coded.codes.data_ptr<uint8_t>() + first * kNf4Block / 2,
+                     Row(coded.scales, first));
+    }
+  });
+  return NestScales(coded);
+}
+
+std::unique_ptr<Matrix> CpuKernels::QuantizedMatrix(std::span<const Nf4Weight> modules,
+                                                    at::ScalarType type) const {
+  if (modules[0].columns % cpu::kCodesPerWord != 0) {
+    return ReferenceKernels::QuantizedMatrix(modules, type);
+  }
+  std::vector<JoinedMatrix::Part> parts;
+  for (const Nf4Weight& module : modules) {
+    parts.push_back({std::make_unique<CodedMatrix>(module), module.rows});
+  }
+  return std::make_unique<JoinedMatrix>(std::move(parts));
 }
 
 }  // namespace hone

@@ -1,6 +1,6 @@
 // The bf16 kernels for a GPU: cuBLAS for products, and device/ for everything between them.
 //
-// A shape that device/ has no kernel for takes ATen's. products.cc, blocks.cc,
+// A shape that device/ has no kernel for takes ATen's. products.cc, nf4.cc, blocks.cc,
 // attention.cc, logits.cc, optimizer.cc and recorder.cc define the methods.
 #pragma once
 
@@ -13,6 +13,8 @@ class CudaKernels : public AtenKernels {
   explicit CudaKernels(const KernelOptions& options);
 
   std::unique_ptr<Matrix> LayerMatrix(Tensor weight, bool frozen) const override;
+  std::unique_ptr<Matrix> QuantizedMatrix(std::span<const Nf4Weight> modules,
+                                          at::ScalarType type) const override;
   bool FinishesProjections(int64_t rank) const override { return rank % 8 == 0; }
   Normed AddRmsNorm(const Tensor& residual, const Projected& delta,
                     const RmsNorm& norm) const override;

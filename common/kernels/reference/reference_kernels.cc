@@ -1,6 +1,7 @@
 #include "common/kernels/reference/reference_kernels.h"
 
 #include "common/kernels/reference/dense_matrix.h"
+#include "common/kernels/reference/nf4_matrix.h"
 #include "common/kernels/reference/span_attention.h"
 
 namespace hone {
@@ -77,6 +78,15 @@ std::unique_ptr<Matrix> ReferenceKernels::FreezeMatrix(Tensor weight) const {
 
 std::unique_ptr<Matrix> ReferenceKernels::LayerMatrix(Tensor weight, bool frozen) const {
   return frozen ? FreezeMatrix(std::move(weight)) : ViewMatrix(std::move(weight));
+}
+
+Nf4Weight ReferenceKernels::Quantize(const Tensor& weight) const {
+  return NestScales(QuantizeBlocks(weight));
+}
+
+std::unique_ptr<Matrix> ReferenceKernels::QuantizedMatrix(std::span<const Nf4Weight> modules,
+                                                          at::ScalarType type) const {
+  return std::make_unique<Nf4Matrix>(*this, modules, type);
 }
 
 Normed ReferenceKernels::AddRmsNorm(const Tensor& residual, const Projected& delta,

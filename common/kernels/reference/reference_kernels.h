@@ -14,6 +14,9 @@ class ReferenceKernels : public Kernels {
   std::unique_ptr<Matrix> ViewMatrix(Tensor weight) const override;
   std::unique_ptr<Matrix> FreezeMatrix(Tensor weight) const override;
   std::unique_ptr<Matrix> LayerMatrix(Tensor weight, bool frozen) const override;
+  Nf4Weight Quantize(const Tensor& weight) const override;
+  std::unique_ptr<Matrix> QuantizedMatrix(std::span<const Nf4Weight> modules,
+                                          at::ScalarType type) const override;
   bool FinishesProjections(int64_t /*rank*/) const override { return false; }
   Normed AddRmsNorm(const Tensor& residual, const Projected& delta,
                     const RmsNorm& norm) const override;

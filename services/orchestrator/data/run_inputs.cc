@@ -4,6 +4,7 @@
 #include "common/base/status.h"
 #include "common/hub/safetensors_header.h"
 #include "common/hub/stop_tokens.h"
+#include "common/spec/quantization.h"
 #include "common/spec/resolve.h"
 
 namespace hone {
@@ -54,6 +55,7 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
       FetchModel(spec.model().name(), spec.model().revision(), ModelFiles::kMetadata);
   HONE_RETURN_IF_ERROR(WithContext(model.status(), "model.name"));
   HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model->path));
+  HONE_RETURN_IF_ERROR(CheckQuantization(spec, config));
   HONE_ASSIGN_OR_RETURN(const auto tokenizer, OpenTokenizer(spec, *model));
   HONE_ASSIGN_OR_RETURN(const std::vector<int32_t> stop_token_ids,
                         ReadStopTokens(model->path, tokenizer->eos_token_id(), config.vocab));
