@@ -1,1 +1,1 @@
-hone_library(data DEPS hone_base hone_hub hone_rewards hone_spec hone_text)
+hone_library(data DEPS hone_base hone_data_files hone_hub hone_rewards hone_spec hone_text)

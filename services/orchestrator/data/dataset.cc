@@ -1,29 +1,15 @@
 #include "services/orchestrator/data/dataset.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <optional>
 
 #include "common/base/status.h"
 #include "services/orchestrator/data/epoch_order.h"
-#include "services/orchestrator/data/json_lines.h"
 #include "services/orchestrator/data/row_format.h"
+#include "services/orchestrator/data/table.h"
 
 namespace hone {
 namespace {
-
-struct RowPlace {
-  int64_t line;
-  int64_t offset;
-  uint32_t bytes;
-  uint32_t hash;  // shows an edit made during the run
-};
-
-uint32_t Hash(std::string_view text) {
-  return static_cast<uint32_t>(std::hash<std::string_view>()(text));
-}
 
 absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format,
                               const PromptOptions& options) {
@@ -66,15 +52,10 @@ absl::Status CheckRow(const Json& row, const RowFormat& format, const PromptOpti
 }  // namespace
 
 struct Dataset::Parts {
-  ~Parts() {
-    if (file >= 0) close(file);
-  }
-
   v1::DataSpec spec;
   PromptOptions options;
-  int file = -1;  // held open, so that the run goes on if the file is replaced or removed
   std::optional<RowFormat> format;
-  std::vector<RowPlace> rows;
+  std::shared_ptr<const Table> table;
 };
 
 Dataset::Dataset(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
@@ -84,26 +65,20 @@ absl::StatusOr<std::shared_ptr<const Dataset>> Dataset::Open(const v1::DataSpec&
                                                              const std::string& key,
                                                              PromptOptions options,
                                                              const Rewards& rewards) {
-  if (std::error_code error; !std::filesystem::is_regular_file(spec.path(), error)) {
-    return BadInput(key, ".path: ", spec.path(), ": ",
-                    error ? error.message() : "not a file; name a JSON Lines file");
-  }
   auto parts = std::make_unique<Parts>();
   parts->spec = spec;
   parts->options = std::move(options);
-  parts->file = open(spec.path().c_str(), O_RDONLY | O_CLOEXEC);
-  const auto add = [&](const JsonLine& line) {
-    if (!parts->format) parts->format.emplace(spec, key, line.row);
-    parts->rows.push_back(
-        {line.number, line.offset, static_cast<uint32_t>(line.text.size()), Hash(line.text)});
-    return CheckRow(line.row, *parts->format, parts->options, rewards, parts->rows.size() == 1);
+  const auto check = [&](int64_t number, const Json& row) {
+    if (number == 0) parts->format.emplace(spec, key, row);
+    return CheckRow(row, *parts->format, parts->options, rewards, number == 0);
   };
-  HONE_RETURN_IF_ERROR(
-      ReadJsonLines(spec.path(), spec.has_max_samples() ? spec.max_samples() : kAllRows, add));
+  HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(spec, key, check));
   return std::shared_ptr<const Dataset>(new Dataset(std::move(parts)));
 }
 
-int64_t Dataset::size() const { return std::ssize(parts_->rows); }
+int64_t Dataset::size() const { return parts_->table->size(); }
+
+const std::string& Dataset::fingerprint() const { return parts_->table->fingerprint(); }
 
 int64_t Dataset::RowAt(int64_t cursor) const {
   if (!parts_->spec.shuffle()) return cursor % size();
@@ -112,21 +87,12 @@ int64_t Dataset::RowAt(int64_t cursor) const {
 
 bool Dataset::shows_answer() const { return parts_->format->ShowsAnswer(); }
 
-std::string Dataset::Where(int64_t row) const {
-  return absl::StrCat(parts_->spec.path(), ":", parts_->rows.at(row).line);
-}
+std::string Dataset::Where(int64_t row) const { return parts_->table->Where(row); }
 
 absl::StatusOr<Task> Dataset::Get(int64_t row) const {
-  const RowPlace& place = parts_->rows.at(row);
-  const std::string where = Where(row);
-  std::string text(place.bytes, '\0');
-  if (pread(parts_->file, text.data(), text.size(), place.offset) != std::ssize(text) ||
-      Hash(text) != place.hash) {
-    return absl::DataLossError(absl::StrCat(where, ": the file changed during the run"));
-  }
-  HONE_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  HONE_ASSIGN_OR_RETURN(const Json json, parts_->table->Get(row));
   absl::StatusOr<Task> task = MakeTask(json, *parts_->format, parts_->options);
-  if (!task.ok()) return WithContext(task.status(), where);
+  if (!task.ok()) return WithContext(task.status(), Where(row));
   task->row = row;
   return task;
 }

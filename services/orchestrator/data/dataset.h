@@ -1,4 +1,4 @@
-// The tasks of one JSON Lines file. It keeps an offset per row, and tokenizes a row when asked.
+// The tasks of a data set. It tokenizes a row when asked.
 #pragma once
 
 #include <cstdint>
@@ -46,8 +46,9 @@ class Dataset {
   // The prompt template puts the answer in the prompt.
   bool shows_answer() const;
 
-  // "FILE:LINE"
+  // These two are the Table's.
   std::string Where(int64_t row) const;
+  const std::string& fingerprint() const;
 
   // The row to visit at a cursor that counts from 0 through all epochs, `size()` visits to each.
   // It depends only on the cursor, `size()` and the spec's `shuffle` and `seed`.

@@ -1,0 +1,29 @@
+// What a data set may hold. docs/files.md states these, and common/base/json.h has JSON's own.
+#pragma once
+
+#include <cstdint>
+
+#include "common/base/status.h"
+
+namespace hone {
+
+inline constexpr int64_t kMaxRowBytes = 16 << 20;
+inline constexpr int kMaxColumns = 2'000;
+inline constexpr int kMaxFiles = 100'000;
+// What Arrow's decoders may hold at once: a Parquet page, or a record batch.
+inline constexpr int64_t kMaxDecoderBytes = int64_t{2} << 30;
+
+// Past the free amounts, files may unpack to kMaxUnpackRatio times their size, and to a row a byte.
+inline constexpr int64_t kFreeUnpackedBytes = int64_t{2} << 30;
+inline constexpr int64_t kFreeRows = 4'000'000;
+inline constexpr int kMaxUnpackRatio = 200;
+
+inline absl::Status RowTooLong() {
+  return BadInput("the row is longer than the limit of ", kMaxRowBytes >> 20, " MiB");
+}
+
+inline absl::Status TooManyColumns() {
+  return BadInput("the table has more than the limit of ", kMaxColumns, " columns");
+}
+
+}  // namespace hone

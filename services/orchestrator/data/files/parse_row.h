@@ -1,0 +1,14 @@
+// Parses a row's text, several times faster than ParseJson and with the same results.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/base/json.h"
+
+namespace hone {
+
+// The text must be one JSON object.
+absl::StatusOr<Json> ParseRow(std::string_view text);
+
+}  // namespace hone

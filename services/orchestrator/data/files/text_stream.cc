@@ -1,0 +1,51 @@
+#include "services/orchestrator/data/files/text_stream.h"
+
+#include <arrow/io/interfaces.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "services/orchestrator/data/files/arrow_status.h"
+#include "services/orchestrator/data/files/data_limits.h"
+
+namespace hone {
+
+TextStream::TextStream(std::shared_ptr<arrow::io::InputStream> input, bool verbatim)
+    : input_(std::move(input)), offset_(verbatim ? std::optional<int64_t>(0) : std::nullopt) {}
+
+absl::StatusOr<bool> TextStream::Grow() {
+  const int64_t kept = std::ssize(window());
+  if (kept > kMaxRowBytes) return RowTooLong();
+  buffer_.erase(0, std::exchange(start_, 0));
+  // Doubling keeps a reader that looks at the whole window again each time linear.
+  const int64_t wanted = std::min(std::max<int64_t>(kept, 64 << 10), kMaxRowBytes + 1 - kept);
+  buffer_.resize(kept + wanted);
+  const absl::StatusOr<int64_t> got = FromArrow(input_->Read(wanted, buffer_.data() + kept));
+  buffer_.resize(kept + got.value_or(0));
+  HONE_RETURN_IF_ERROR(got.status());
+  return *got > 0;
+}
+
+void TextStream::Skip(size_t bytes) {
+  const std::string_view text = window().substr(0, bytes);
+  for (size_t at = 0; (at = text.find('\n', at)) != std::string_view::npos; ++at) ++line_;
+  start_ += text.size();
+  if (offset_) *offset_ += std::ssize(text);
+}
+
+absl::Status TextStream::SkipBlanks() {
+  for (int64_t skipped = 0; skipped <= kMaxRowBytes;) {
+    if (window().size() < kByteOrderMark.size()) HONE_RETURN_IF_ERROR(Grow().status());
+    // A mark may start any line, since files get joined with cat.
+    const std::string_view rest =
+        absl::StripLeadingAsciiWhitespace(absl::StripPrefix(window(), kByteOrderMark));
+    const int64_t blanks = std::ssize(window()) - std::ssize(rest);
+    if (blanks == 0) return absl::OkStatus();
+    Skip(blanks);
+    skipped += blanks;
+  }
+  return BadInput("the blank space is longer than the limit of ", kMaxRowBytes >> 20, " MiB");
+}
+
+}  // namespace hone
