@@ -121,6 +121,13 @@ struct AdamWState {
   Tensor value;
 };
 
+// What turns the bytes of 8-bit moments into numbers. reference/moment_codes.h has the format.
+struct MomentScales {
+  Tensor first_absmax;  // [blocks], fp32
+  Tensor second_absmax;
+  Tensor tables;  // MomentTables() on the device
+};
+
 struct AdamWStep {
   int64_t step = 0;  // from 1
   double lr = 0;
@@ -200,6 +207,9 @@ class Kernels {
   virtual double SumOfSquares(std::span<const Tensor> buffers) const = 0;
   // Also refreshes `value` and clears the gradient.
   virtual void AdamW(const AdamWState& state, const AdamWStep& step) const = 0;
+  // The same, with moments of one byte a value.
+  virtual void AdamW8Bit(const AdamWState& state, const MomentScales& scales,
+                         const AdamWStep& step) const = 0;
 };
 
 // Host memory that the device can copy to or from while the host goes on.

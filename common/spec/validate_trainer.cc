@@ -41,6 +41,9 @@ void CheckOptimizer(const v1::OptimSpec& optim, Rules& rules) {
              type == v1::OPTIMIZER_TYPE_ADAFACTOR,
          {"betas1", "betas2"});
   unused(type == v1::OPTIMIZER_TYPE_SIGN_SGD, {"cpu_offload"});
+  if (type == v1::OPTIMIZER_TYPE_SGD && optim.momentum() == 0) {
+    rules.Unused(optim, "optim.", {"cpu_offload"}, "optim.momentum 0, which keeps no state");
+  }
 }
 
 void CheckSchedule(const v1::RunSpec& spec, Rules& rules) {

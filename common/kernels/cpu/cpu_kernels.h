@@ -1,4 +1,4 @@
-// The tuned fp32 kernels for a CPU. products.cc, blocks.cc and logits.cc define them.
+// The tuned fp32 kernels for a CPU. products.cc, blocks.cc, logits.cc and optimizer.cc define them.
 #pragma once
 
 #include <ATen/Parallel.h>
@@ -33,6 +33,9 @@ class CpuKernels : public ReferenceKernels {
                           std::optional<at::ScalarType> slope_type) const override;
   SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,
                        const Tensor& uniforms) const override;
+  double SumOfSquares(std::span<const Tensor> buffers) const override;
+  void AdamW8Bit(const AdamWState& state, const MomentScales& scales,
+                 const AdamWStep& step) const override;
 };
 
 namespace cpu {

@@ -41,6 +41,8 @@ class CudaKernels : public AtenKernels {
                        const Tensor& uniforms) const override;
   double SumOfSquares(std::span<const Tensor> buffers) const override;
   void AdamW(const AdamWState& state, const AdamWStep& step) const override;
+  void AdamW8Bit(const AdamWState& state, const MomentScales& scales,
+                 const AdamWStep& step) const override;
 
  private:
   const SpanAttention& Library() const override;

@@ -1,13 +1,23 @@
 // CudaKernels' optimizer step.
-#include <cmath>
-
 #include "common/kernels/cuda/bridge.h"
 #include "common/kernels/cuda/cuda_kernels.h"
 #include "common/kernels/cuda/device/adamw.h"
+#include "common/kernels/reference/moment_codes.h"
 
 namespace hone {
+namespace {
 
 using gpu::Data;
+
+// The kernels take eight values at a time.
+bool IsWholeVectors(const AdamWState& state) {
+  return state.master.numel() % 8 == 0 &&
+         std::ranges::all_of(std::array{state.master, state.grad, state.first_moment,
+                                        state.second_moment, state.value},
+                             [](const Tensor& buffer) { return buffer.storage_offset() % 8 == 0; });
+}
+
+}  // namespace
 
 double CudaKernels::SumOfSquares(std::span<const Tensor> buffers) const {
   const Tensor total = at::zeros({}, buffers.front().options().dtype(at::kDouble));
@@ -19,22 +29,30 @@ double CudaKernels::SumOfSquares(std::span<const Tensor> buffers) const {
 }
 
 void CudaKernels::AdamW(const AdamWState& state, const AdamWStep& step) const {
-  TORCH_CHECK(state.master.numel() % 8 == 0);
-  const auto correction = [&](double beta) { return 1 - std::pow(beta, step.step); };
-  gpu::Enqueue(gpu::AdamWUpdate{
+  if (!IsWholeVectors(state)) return AtenKernels::AdamW(state, step);
+  gpu::Enqueue(gpu::AdamWUpdate{.size = state.master.numel(),
+                                .master = Data<float>(state.master),
+                                .grad = Data<float>(state.grad),
+                                .first_moment = Data<float>(state.first_moment),
+                                .second_moment = Data<float>(state.second_moment),
+                                .value = Data(state.value),
+                                .factors = FactorsOf(step)});
+}
+
+void CudaKernels::AdamW8Bit(const AdamWState& state, const MomentScales& scales,
+                            const AdamWStep& step) const {
+  if (!options_.unproven || !IsWholeVectors(state)) {
+    return AtenKernels::AdamW8Bit(state, scales, step);
+  }
+  gpu::Enqueue(gpu::AdamW8BitUpdate{
       .size = state.master.numel(),
       .master = Data<float>(state.master),
       .grad = Data<float>(state.grad),
-      .first_moment = Data<float>(state.first_moment),
-      .second_moment = Data<float>(state.second_moment),
+      .first_moment = {Data<uint8_t>(state.first_moment), Data<float>(scales.first_absmax)},
+      .second_moment = {Data<uint8_t>(state.second_moment), Data<float>(scales.second_absmax)},
       .value = Data(state.value),
-      .grad_scale = static_cast<float>(step.grad_scale),
-      .decay = static_cast<float>(step.lr * step.weight_decay),
-      .first_rate = static_cast<float>(1 - step.beta1),
-      .second_rate = static_cast<float>(1 - step.beta2),
-      .step_size = static_cast<float>(step.lr / correction(step.beta1)),
-      .second_correction = static_cast<float>(1 / std::sqrt(correction(step.beta2))),
-      .epsilon = static_cast<float>(step.epsilon)});
+      .tables = Data<float>(scales.tables),
+      .factors = FactorsOf(step)});
 }
 
 }  // namespace hone

@@ -201,25 +201,4 @@ SampledTokens ReferenceKernels::Sample(const Tensor& logits, const Tensor& tempe
 }
 
 // ATen's fp32 norm drifts on a CPU over millions of values, so pieces are joined in double.
-double ReferenceKernels::SumOfSquares(std::span<const Tensor> buffers) const {
-  std::vector<Tensor> pieces;
-  for (const Tensor& buffer : buffers) {
-    for (Tensor& piece : buffer.split(buffer.is_cpu() ? 1 << 16 : buffer.numel())) {
-      pieces.push_back(std::move(piece));
-    }
-  }
-  return at::stack(at::_foreach_norm(pieces)).to(at::kDouble).square().sum().item<double>();
-}
-
-void ReferenceKernels::AdamW(const AdamWState& state, const AdamWStep& step) const {
-  if (step.grad_scale != 1) state.grad.mul_(step.grad_scale);
-  at::_fused_adamw_(state.master, state.grad, state.first_moment, state.second_moment,
-                    /*max_exp_avg_sqs=*/{}, at::full({}, step.step, state.master.options()),
-                    step.lr, step.beta1, step.beta2, step.weight_decay, step.epsilon,
-                    /*amsgrad=*/false,
-                    /*maximize=*/false);
-  if (!state.value.is_same(state.master)) state.value.copy_(state.master);
-  state.grad.zero_();
-}
-
 }  // namespace hone

@@ -5,6 +5,9 @@
 
 namespace hone {
 
+// A CPU's fp32 sum of more squares than this loses digits.
+inline constexpr int64_t kValuesPerNorm = 1 << 16;
+
 // The whole output, in fp32.
 Tensor Finish(const Projected& projected);
 
@@ -44,6 +47,8 @@ class ReferenceKernels : public Kernels {
                        const Tensor& uniforms) const override;
   double SumOfSquares(std::span<const Tensor> buffers) const override;
   void AdamW(const AdamWState& state, const AdamWStep& step) const override;
+  void AdamW8Bit(const AdamWState& state, const MomentScales& scales,
+                 const AdamWStep& step) const override;
 };
 
 }  // namespace hone

@@ -1,1 +1,1 @@
-hone_library(optim TENSORS DEPS hone_model hone_proto)
+hone_library(optim TENSORS DEPS hone_model hone_spec)

@@ -5,6 +5,9 @@
 
 #include "common/model/parameters.h"
 #include "hone/v1/spec.pb.h"
+#include "services/trainer/optim/elementwise.h"
+#include "services/trainer/optim/groups.h"
+#include "services/trainer/optim/state_store.h"
 
 namespace hone {
 
@@ -18,14 +21,20 @@ class Optimizer {
   double Step(double lr);
 
   // Live views of all the state, named after the trained tensors. A run goes on bit for bit once
-  // saved ones are copied into them.
+  // saved ones are copied into them. No copy to or from the host is in flight between steps.
   NamedTensors State() const { return state_; }
 
  private:
-  v1::OptimSpec spec_;
-  const Kernels& kernels_;
-  std::vector<AdamWState> layers_;
+  void AddGroup(const TensorGroup& group, const v1::OptimSpec& optim);
+  void AddElementwise(const TensorGroup& group, const ElementwiseRule& rule);
+  void AddAdafactor(const TensorGroup& group);
+
+  Backend backend_;
+  double max_norm_;
+  StateStore store_;
+  std::vector<Piece> pieces_;
   std::vector<Tensor> grads_;
+  std::vector<Tensor> frozen_grads_;  // the parts of those that belong to no trained tensor
   Tensor steps_ = at::zeros({1}, at::kLong);
   NamedTensors state_ = {{"step", steps_}};
 };

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "common/kernels/reference/moment_codes.h"
 #include "common/kernels/reference/reference_kernels.h"
 #include "tests/support/tensors.h"
 
@@ -259,6 +260,45 @@ TEST_P(KernelsTest, AdamW) {
   };
   EXPECT_TRUE(Close(run(kernels_, PutAsIs(start), backend_.dtype),
                     run(reference_, start.clone(), at::kFloat), 1e-6));
+}
+
+TEST_P(KernelsTest, AdamW8Bit) {
+  // Whole blocks, whole vectors, and neither.
+  for (const int64_t size : {40'960, 4'104, 4'099}) {
+    const int64_t blocks = CeilDiv<int64_t>(size, kMomentBlock);
+    // Sizes over all the decades of the codes, and a first block of zeros.
+    std::vector<Tensor> start = {at::randn({size}),
+                                 at::randn({size}) * at::pow(10, -8 * at::rand({size})),
+                                 at::randint(256, {size}, at::kByte),
+                                 at::randint(256, {size}, at::kByte),
+                                 at::rand({blocks}),
+                                 at::rand({blocks}),
+                                 MomentTables()};
+    start[1].slice(0, 0, kMomentBlock).zero_();
+    for (const int i : {4, 5}) start[i].slice(0, 0, blocks / 2).zero_();
+    const auto run = [&](const Kernels& kernels, at::Device device, at::ScalarType type) {
+      std::vector<Tensor> x;
+      for (const Tensor& part : start)
+        x.push_back(part.to(device, part.scalar_type(), false, true));
+      const Tensor value = at::empty_like(x[0], type);
+      kernels.AdamW8Bit({x[0], x[1], x[2], x[3], value}, {x[4], x[5], x[6]},
+                        {3, 1e-3, 0.9, 0.99, 0.2, 1e-4, 0.5});
+      EXPECT_TRUE(at::equal(value, x[0].to(type)));
+      return x;
+    };
+    const auto expected = run(reference_, at::kCPU, at::kFloat);
+    for (const bool unproven : {false, true}) {
+      const auto actual =
+          run(*TestBackend({.unproven = unproven}).kernels, backend_.device, backend_.dtype);
+      for (const int i : {0, 1, 4, 5}) EXPECT_TRUE(Close(actual[i], expected[i], 1e-6)) << i;
+      for (const int i : {2, 3}) {
+        // A value on the edge between two codes may take either.
+        const Tensor apart = (actual[i].cpu().to(at::kInt) - expected[i]).abs();
+        EXPECT_LE(apart.max().item<int>(), 1);
+        EXPECT_LE(apart.sum().item<int>(), 4);
+      }
+    }
+  }
 }
 
 TEST_P(KernelsTest, Fp8ProductsAreWithinTheRoundingOfTheirBlocks) {

@@ -1,6 +1,7 @@
 // The optimizer's two passes over a flat buffer, whose size is a multiple of 8.
 #pragma once
 
+#include "common/kernels/adamw_factors.h"
 #include "common/kernels/cuda/device/arguments.h"
 
 namespace hone::gpu {
@@ -19,16 +20,28 @@ struct AdamWUpdate {
   float* first_moment;
   float* second_moment;
   Bf16* value;
-  float grad_scale;
-  float decay;       // lr * weight_decay
-  float first_rate;  // 1 - beta1
-  float second_rate;
-  float step_size;          // lr over the first moment's bias correction
-  float second_correction;  // the inverse root of the second's
-  float epsilon;
+  AdamWFactors factors;
+};
+
+// The same, with moments in the format of reference/moment_codes.h.
+struct AdamW8BitUpdate {
+  struct Moment {
+    uint8_t* codes;
+    float* absmax;
+  };
+
+  int64_t size;
+  float* master;
+  float* grad;
+  Moment first_moment;
+  Moment second_moment;
+  Bf16* value;
+  const float* tables;
+  AdamWFactors factors;
 };
 
 cudaError_t Run(const AddSquares& arguments, cudaStream_t stream);
 cudaError_t Run(const AdamWUpdate& arguments, cudaStream_t stream);
+cudaError_t Run(const AdamW8BitUpdate& arguments, cudaStream_t stream);
 
 }  // namespace hone::gpu
