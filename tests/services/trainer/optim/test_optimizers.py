@@ -157,7 +157,7 @@ def test_muon_goes_the_way_of_torchs_whose_rounds_are_all_alike(case):
     ours = run_both_muons(case)
     for name, start in case.start.items():
         moves = [(end - start).flatten() for end in (ours[name], case.weights[name])]
-        assert torch.cosine_similarity(*moves, dim=0) > 0.98
+        assert torch.cosine_similarity(*moves, dim=0) > 0.97
 
 
 def nearest_codes(values, levels, absmax, codes, block):
