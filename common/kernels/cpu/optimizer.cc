@@ -26,8 +26,8 @@ void CpuKernels::AdamW8Bit(const AdamWState& state, const MomentScales& scales,
   if (state.master.numel() % kMomentBlock != 0) {
     return ReferenceKernels::AdamW8Bit(state, scales, step);
   }
-  static const cpu::MomentCode first_code(MomentLevels(/*is_signed=*/true).data());
-  static const cpu::MomentCode second_code(MomentLevels(/*is_signed=*/false).data());
+  static const cpu::MomentCode first_code(MomentLevels(/*is_signed=*/true));
+  static const cpu::MomentCode second_code(MomentLevels(/*is_signed=*/false));
   const AdamWFactors factors = FactorsOf(step);
   float* weights = cpu::Row(state.master);
   float* grad = cpu::Row(state.grad);
