@@ -7,6 +7,7 @@
 #include "common/spec/load.h"
 #include "services/orchestrator/data/json_lines.h"
 #include "services/orchestrator/data/row_format.h"
+#include "services/orchestrator/data/table.h"
 
 namespace hone {
 namespace {
@@ -52,24 +53,20 @@ class LineScorer {
 
   absl::StatusOr<Reference> ReadDataRow(size_t row) {
     if (!data_) {
-      data_.emplace();
-      const auto keep = [this](const JsonLine& line) {
-        data_->emplace_back(line.text);
-        return absl::OkStatus();
-      };
-      HONE_RETURN_IF_ERROR(ReadJsonLines(spec_.data().path(), kAllRows, keep));
+      data_ =
+          Table::Open(spec_.data(), "data", [](int64_t, const Json&) { return absl::OkStatus(); });
     }
-    if (row >= data_->size()) return absl::NotFoundError("no such row");
-    HONE_ASSIGN_OR_RETURN(const Json first, ParseJson(data_->front()));
-    HONE_ASSIGN_OR_RETURN(const Json wanted, ParseJson((*data_)[row]));
+    HONE_ASSIGN_OR_RETURN(const std::shared_ptr<const Table> table, *data_);
+    if (row >= table->size()) return absl::NotFoundError("no such row");
+    HONE_ASSIGN_OR_RETURN(const Json first, table->Get(0));
+    HONE_ASSIGN_OR_RETURN(const Json wanted, table->Get(static_cast<int64_t>(row)));
     return RowFormat(spec_.data(), "data", first).ReadReference(wanted);
   }
 
   const v1::RunSpec& spec_;
   Rewards rewards_;
   std::optional<RowFormat> format_;
-  std::optional<std::vector<std::string>>
-      data_;  // the lines of data.path, once a rollout needs one
+  std::optional<absl::StatusOr<std::shared_ptr<const Table>>> data_;  // once a rollout needs it
   int64_t scored_ = 0;
 };
 
@@ -80,8 +77,7 @@ absl::Status RewardCommand(const std::filesystem::path& spec_file,
   HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadSpec(spec_file));
   HONE_ASSIGN_OR_RETURN(Rewards rewards, Rewards::Create(spec.rewards(), "rewards"));
   LineScorer scorer(spec, std::move(rewards));
-  return ReadJsonLines(file, kAllRows,
-                       [&scorer](const JsonLine& line) { return scorer.PrintScore(line); });
+  return ReadJsonLines(file, [&scorer](const JsonLine& line) { return scorer.PrintScore(line); });
 }
 
 }  // namespace hone

@@ -58,7 +58,7 @@ absl::StatusOr<std::string> ReadSamples(const fs::path& file, const fs::path& fo
     absl::StrAppend(&samples, absl::StrJoin(ids, " "), "\n");
     return absl::OkStatus();
   };
-  HONE_RETURN_IF_ERROR(ReadJsonLines(file, kAllRows, add));
+  HONE_RETURN_IF_ERROR(ReadJsonLines(file, add));
   return samples;
 }
 

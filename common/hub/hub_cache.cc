@@ -9,7 +9,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
@@ -58,8 +60,9 @@ absl::Status WaitForLock(int lock, const fs::path& blobs, const RemoteFile& file
 
 }  // namespace
 
-HubCache::HubCache(const HubSettings& settings, const std::string& repository)
-    : folder_(settings.cache / ("models--" + absl::StrReplaceAll(repository, {{"/", "--"}}))),
+HubCache::HubCache(const HubSettings& settings, const std::string& repository, RepositoryKind kind)
+    : folder_(settings.cache / ((kind == RepositoryKind::kModel ? "models--" : "datasets--") +
+                                absl::StrReplaceAll(repository, {{"/", "--"}}))),
       locks_(settings.cache / ".locks" / folder_.filename()),
       patience_(6 * settings.stall) {}  // longer than the holder's own tries take
 
@@ -94,6 +97,22 @@ void HubCache::RememberAbsent(const std::string& commit, const std::string& name
   if (MakeFolders(file.parent_path()).ok()) WriteFileAtomically(file, "").IgnoreError();
 }
 
+fs::path HubCache::ListingFile(const std::string& commit) const {
+  return folder_ / ".hone" / "listings-v1" / commit;
+}
+
+std::optional<std::set<std::string>> HubCache::Listing(const std::string& commit) const {
+  const absl::StatusOr<std::string> text = ReadFile(ListingFile(commit));
+  if (!text.ok()) return std::nullopt;
+  return std::set<std::string>(absl::StrSplit(*text, '\n', absl::SkipEmpty()));
+}
+
+void HubCache::RememberListing(const Revision& revision) const {
+  const fs::path file = ListingFile(revision.commit);
+  if (Exists(file) || !MakeFolders(file.parent_path()).ok()) return;
+  WriteFileAtomically(file, absl::StrJoin(revision.files, "\n")).IgnoreError();
+}
+
 absl::Status HubCache::AddBlob(HubClient& hub, const RemoteFile& file) const {
   const fs::path blobs = folder_ / "blobs";
   if (Exists(blobs / file.etag)) return absl::OkStatus();
@@ -118,10 +137,11 @@ absl::Status HubCache::Add(HubClient& hub, const std::string& commit,
   HONE_RETURN_IF_ERROR(AddBlob(hub, file));
   if (Has(commit, name)) return absl::OkStatus();  // another process linked it meanwhile
 
-  HONE_RETURN_IF_ERROR(MakeFolders(Snapshot(commit)));
   const fs::path link = Snapshot(commit) / name;
+  HONE_RETURN_IF_ERROR(MakeFolders(link.parent_path()));
+  const fs::path blob = (folder_ / "blobs" / file.etag).lexically_relative(link.parent_path());
   const fs::path temporary = absl::StrCat(link.string(), ".", gettid(), ".tmp");
-  if (symlink(("../../blobs/" + file.etag).c_str(), temporary.c_str()) != 0) {
+  if (symlink(blob.c_str(), temporary.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot link " + link.string());
   }
   return RenameDurably(temporary, link);

@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "common/base/json.h"
@@ -24,16 +25,19 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxListingBytes = 32 << 20;
 constexpr int kTriesWithoutProgress = 3;
 
-absl::Status Refusal(const HttpReply& reply) {
+absl::Status Refusal(const HttpReply& reply, RepositoryKind kind) {
+  const bool model = kind == RepositoryKind::kModel;
+  const std::string_view noun = model ? "model" : "dataset";
   const std::string code = reply.Header("x-error-code");
   if (code == "GatedRepo") {
-    return BadInput("the model is gated; accept its terms on the hub, and set HF_TOKEN");
+    return BadInput("the ", noun, " is gated; accept its terms on the hub, and set HF_TOKEN");
   }
-  if (code == "RevisionNotFound") return BadInput("no such revision; check model.revision");
+  if (code == "RevisionNotFound")
+    return BadInput("no such revision", model ? "; check model.revision" : "");
   if (code == "EntryNotFound") return BadInput("no such file");
   // The hub answers 401 for a model that does not exist, so as not to reveal private ones.
   if (reply.status == 401 || reply.status == 403 || reply.status == 404) {
-    return BadInput("no such model (HTTP ", reply.status,
+    return BadInput("no such ", noun, " (HTTP ", reply.status,
                     "), and no folder has that name; check it, or set HF_TOKEN if it is private");
   }
   return absl::UnavailableError(absl::StrCat("HTTP ", reply.status));
@@ -61,30 +65,31 @@ bool IsCommit(std::string_view revision) {
   return revision.size() == 40 && std::ranges::all_of(revision, absl::ascii_isxdigit);
 }
 
-HubClient::HubClient(const HubSettings& settings, std::string repository)
+HubClient::HubClient(const HubSettings& settings, std::string repository, RepositoryKind kind)
     : endpoint_(settings.endpoint),
       repository_(std::move(repository)),
+      kind_(kind),
       http_(settings.token, settings.stall) {}
 
 absl::StatusOr<HttpReply> HubClient::Send(const HttpRequest& request, std::string_view what) {
   absl::StatusOr<HttpReply> reply = http_.Send(request);
   if (reply.ok() && reply->status < 400) return reply;
-  return WithContext(reply.ok() ? Refusal(*reply) : reply.status(),
+  return WithContext(reply.ok() ? Refusal(*reply, kind_) : reply.status(),
                      absl::StrCat("cannot get ", what, " of ", repository_, " from ", endpoint_));
 }
 
 absl::StatusOr<Revision> HubClient::FindRevision(const std::string& revision,
                                                  absl::Duration deadline) {
   std::string body;
-  const HttpRequest request{.url = absl::StrCat(endpoint_, "/api/models/", repository_,
-                                                "/revision/", PercentEncode(revision)),
-                            .deadline = deadline,
-                            .on_body = [&body](int, std::string_view piece) {
-                              body += piece;
-                              return body.size() <= kMaxListingBytes
-                                         ? absl::OkStatus()
-                                         : absl::UnavailableError("the reply is too large");
-                            }};
+  const std::string_view api = kind_ == RepositoryKind::kModel ? "/api/models/" : "/api/datasets/";
+  const HttpRequest request{
+      .url = absl::StrCat(endpoint_, api, repository_, "/revision/", PercentEncode(revision)),
+      .deadline = deadline,
+      .on_body = [&body](int, std::string_view piece) {
+        body += piece;
+        return body.size() <= kMaxListingBytes ? absl::OkStatus()
+                                               : absl::UnavailableError("the reply is too large");
+      }};
   HONE_RETURN_IF_ERROR(Send(request, absl::StrCat("revision ", Quoted(revision))).status());
   const Json listing = ParseJson(body).value_or(nullptr);
   const Json& commit = Member(listing, "sha");
@@ -101,9 +106,11 @@ absl::StatusOr<Revision> HubClient::FindRevision(const std::string& revision,
 }
 
 absl::StatusOr<RemoteFile> HubClient::FindFile(const std::string& commit, const std::string& name) {
-  RemoteFile file{.name = name,
-                  .url = absl::StrCat(endpoint_, "/", repository_, "/resolve/", commit, "/",
-                                      PercentEncode(name))};
+  const std::string_view root = kind_ == RepositoryKind::kModel ? "/" : "/datasets/";
+  const std::string path = absl::StrReplaceAll(PercentEncode(name), {{"%2F", "/"}});
+  RemoteFile file{
+      .name = name,
+      .url = absl::StrCat(endpoint_, root, repository_, "/resolve/", commit, "/", path)};
   // A large file's facts are on the hub's redirect to its storage, and a small one's at the end.
   HttpRequest request{.url = file.url, .head = true, .follow_redirects = false};
   HONE_ASSIGN_OR_RETURN(HttpReply reply, Send(request, name));
@@ -136,7 +143,7 @@ absl::Status HubClient::Continue(const RemoteFile& file, const fs::path& partial
   const absl::Cleanup closer = [out] { close(out); };
   int64_t position = SizeOnDisk(partial);
   if (position < file.bytes) {
-    ProgressBar bar(file.name, file.bytes, position);
+    ProgressBar bar(Printable(file.name), file.bytes, position);
     bool first = true;
     const auto on_body = [&](int status, std::string_view piece) {
       if (std::exchange(first, false) && status == 200) position = 0;  // the range was ignored

@@ -1,4 +1,4 @@
-// One model repository on a Hugging Face hub. It knows the protocol, and nothing of the cache.
+// One repository on a Hugging Face hub. It knows the protocol, and nothing of the cache.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,8 @@
 #include "common/hub/hub_settings.h"
 
 namespace hone {
+
+enum class RepositoryKind { kModel, kDataset };
 
 struct Revision {
   std::string commit;
@@ -29,7 +31,8 @@ bool IsCommit(std::string_view revision);
 
 class HubClient {
  public:
-  HubClient(const HubSettings& settings, std::string repository);
+  HubClient(const HubSettings& settings, std::string repository,
+            RepositoryKind kind = RepositoryKind::kModel);
 
   absl::StatusOr<Revision> FindRevision(const std::string& revision, absl::Duration deadline);
   absl::StatusOr<RemoteFile> FindFile(const std::string& commit, const std::string& name);
@@ -44,6 +47,7 @@ class HubClient {
 
   std::string endpoint_;
   std::string repository_;
+  RepositoryKind kind_;
   HttpClient http_;
 };
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/hub/dataset_names.h"
 #include "common/spec/resolve.h"
 #include "utf8_validity.h"
 
@@ -68,6 +69,11 @@ std::string WithPathResolved(const std::string& text, const fs::path& base, cons
       name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir" ||
       name == "hone.v1.RunSpec.trace_path" || name == "hone.v1.RunSpec.memory_profiler_path" ||
       name == "hone.v1.LoraSpec.adapter_path" || name == "hone.v1.CheckpointSpec.output_dir";
+  if (name == "hone.v1.DataSpec.path" && IsDatasetId(text)) {
+    // With the folder there, what follows it is more likely mistyped than on the hub.
+    std::error_code error;
+    is_path = is_directory(base / fs::path(text).parent_path(), error);
+  }
   if (name == "hone.v1.TokenizerSpec.chat_template") is_path = !IsTemplateText(text);
   if (name == "hone.v1.ModelSpec.name" || name == "hone.v1.TokenizerSpec.name") {
     std::error_code error;

@@ -7,10 +7,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 REPOSITORY = "org/tiny"
+LARGE_FILES = (".safetensors", ".parquet")
 
 
 def etag(name, data):
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE_FILES):
         return hashlib.sha256(data).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
@@ -36,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_weights(hub, hub.files[path[1:]])
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.reply(401, headers={"X-Error-Code": "GatedRepo"})
-        if REPOSITORY not in path:
+        if REPOSITORY not in path or ("/datasets/" in path) != hub.is_dataset:
             return self.reply(401, headers={"X-Error-Code": "RepoNotFound"})
         _, kind, revision, *rest = path.split(REPOSITORY)[1].split("/")
         if unquote(revision) not in (hub.commit, "main", "refs/pr/1"):
@@ -54,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, headers={**headers, "X-Error-Code": "EntryNotFound"})
         data = hub.files[name]
         tag = f'"{hub.etag or etag(name, data)}"'
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE_FILES):
             place = f"http://localhost:{hub.storage.server_port}/{name}"
             linked = {"Location": place, "X-Linked-Etag": tag, "X-Linked-Size": len(data)}
             return self.reply(302, headers={**headers, **linked})
@@ -74,8 +75,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class FakeHub:
-    def __init__(self, folder, cache):
-        self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    def __init__(self, folder, cache, is_dataset=False):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        self.files = {str(path.relative_to(folder)): path.read_bytes() for path in files}
+        self.is_dataset = is_dataset
         self.commit = "a" * 40
         self.requests = []
         self.token = self.etag = None

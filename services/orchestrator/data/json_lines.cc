@@ -46,13 +46,12 @@ absl::StatusOr<Json> ParseRow(std::string_view text, bool first, bool whole) {
 
 }  // namespace
 
-absl::Status ReadJsonLines(const std::filesystem::path& file, int64_t max_rows,
+absl::Status ReadJsonLines(const std::filesystem::path& file,
                            absl::FunctionRef<absl::Status(const JsonLine&)> visit) {
   std::ifstream stream(file, std::ios::binary);
   const auto buffer = std::make_unique_for_overwrite<char[]>(kMaxLineBytes + 1);
   int64_t rows = 0;
-  int64_t offset = 0;
-  for (int64_t number = 1; rows < max_rows && !stream.eof(); ++number) {
+  for (int64_t number = 1; !stream.eof(); ++number) {
     const int64_t taken = stream.getline(buffer.get(), kMaxLineBytes + 1).gcount();
     if (!stream.is_open() || stream.bad()) {
       return BadInput("cannot read ", file.string(), ": ", std::strerror(errno));
@@ -61,13 +60,11 @@ absl::Status ReadJsonLines(const std::filesystem::path& file, int64_t max_rows,
     std::string_view text(buffer.get(), stream.good() ? taken - 1 : taken);
     absl::ConsumePrefix(&text, "\xEF\xBB\xBF");  // on any line, since files get joined with cat
     text = absl::StripAsciiWhitespace(text);
-    const int64_t start = std::exchange(offset, offset + taken) + (text.data() - buffer.get());
     if (text.empty() && whole) continue;
 
     absl::StatusOr<Json> row = ParseRow(text, /*first=*/rows++ == 0, whole);
     const absl::Status status =
-        row.ok() ? visit({.number = number, .offset = start, .text = text, .row = *std::move(row)})
-                 : row.status();
+        row.ok() ? visit({.number = number, .row = *std::move(row)}) : row.status();
     if (!status.ok()) return WithContext(status, absl::StrCat(file.string(), ":", number));
   }
   return rows > 0 ? absl::OkStatus() : BadInput(file.string(), " has no rows");

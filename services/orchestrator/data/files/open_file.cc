@@ -19,9 +19,9 @@ std::string TemporaryFolder() {
 
 absl::Status NoRoom() {
   const int error = errno;
-  return absl::ResourceExhaustedError(
-      absl::StrCat("cannot unpack the rows into ", TemporaryFolder(), ": ", std::strerror(error),
-                   "; set TMPDIR to a folder with room"));
+  return absl::ResourceExhaustedError(absl::StrCat("cannot unpack the rows into ",
+                                                   TemporaryFolder(), ": ", std::strerror(error),
+                                                   "; set TMPDIR to a folder with room"));
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ absl::StatusOr<std::shared_ptr<OpenFile>> OpenFile::Temporary() {
 OpenFile::~OpenFile() { close(descriptor_); }
 
 int64_t OpenFile::size() const {
-  struct stat facts {};
+  struct stat facts{};
   return fstat(descriptor_, &facts) == 0 ? facts.st_size : 0;
 }
 

@@ -1,28 +1,14 @@
 #include "services/orchestrator/data/files/shard_cursor.h"
 
-#include <algorithm>
-
 #include "common/base/status.h"
-#include "services/orchestrator/data/files/formats.h"
 #include "services/orchestrator/data/files/data_limits.h"
+#include "services/orchestrator/data/files/formats.h"
 
 namespace hone {
 namespace {
 
 // A process often may open only 1,024 files, so the rows of later shards are copied.
 constexpr size_t kMaxFilesHeldOpen = 128;
-
-absl::Status CheckUnpacking(int64_t file_bytes, int64_t unpacked_bytes, int64_t rows) {
-  if (unpacked_bytes > std::max(kFreeUnpackedBytes, kMaxUnpackRatio * file_bytes)) {
-    return BadInput("the data unpacks to more than the limit of ", kFreeUnpackedBytes >> 30,
-                    " GiB and ", kMaxUnpackRatio, " times its size; save it as plain JSON Lines");
-  }
-  if (rows > std::max(kFreeRows, file_bytes)) {
-    return BadInput("the data unpacks to more than the limit of ", kFreeRows,
-                    " rows and a row for each byte; save it as plain JSON Lines");
-  }
-  return absl::OkStatus();
-}
 
 }  // namespace
 

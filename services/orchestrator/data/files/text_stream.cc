@@ -11,12 +11,14 @@
 
 namespace hone {
 
-TextStream::TextStream(std::shared_ptr<arrow::io::InputStream> input, bool verbatim)
-    : input_(std::move(input)), offset_(verbatim ? std::optional<int64_t>(0) : std::nullopt) {}
+TextStream::TextStream(std::shared_ptr<arrow::io::InputStream> input,
+                       std::optional<int64_t> packed_bytes)
+    : input_(std::move(input)), packed_bytes_(packed_bytes) {}
 
 absl::StatusOr<bool> TextStream::Grow() {
   const int64_t kept = std::ssize(window());
   if (kept > kMaxRowBytes) return RowTooLong();
+  if (packed_bytes_) HONE_RETURN_IF_ERROR(CheckUnpacking(*packed_bytes_, skipped_));
   buffer_.erase(0, std::exchange(start_, 0));
   // Doubling keeps a reader that looks at the whole window again each time linear.
   const int64_t wanted = std::min(std::max<int64_t>(kept, 64 << 10), kMaxRowBytes + 1 - kept);
@@ -27,16 +29,23 @@ absl::StatusOr<bool> TextStream::Grow() {
   return *got > 0;
 }
 
+absl::Status TextStream::GrowTo(size_t bytes) {
+  for (bool more = true; more && window().size() < bytes;) {
+    HONE_ASSIGN_OR_RETURN(more, Grow());
+  }
+  return absl::OkStatus();
+}
+
 void TextStream::Skip(size_t bytes) {
   const std::string_view text = window().substr(0, bytes);
   for (size_t at = 0; (at = text.find('\n', at)) != std::string_view::npos; ++at) ++line_;
   start_ += text.size();
-  if (offset_) *offset_ += std::ssize(text);
+  skipped_ += std::ssize(text);
 }
 
 absl::Status TextStream::SkipBlanks() {
   for (int64_t skipped = 0; skipped <= kMaxRowBytes;) {
-    if (window().size() < kByteOrderMark.size()) HONE_RETURN_IF_ERROR(Grow().status());
+    HONE_RETURN_IF_ERROR(GrowTo(kByteOrderMark.size()));
     // A mark may start any line, since files get joined with cat.
     const std::string_view rest =
         absl::StripLeadingAsciiWhitespace(absl::StripPrefix(window(), kByteOrderMark));

@@ -1,1 +1,1 @@
-hone_test(inputs GLOBS *.cc ../../../common/hub/*.cc ../../../common/spec/*.cc DEPS hone_data)
+hone_test(inputs GLOBS *.cc files/*.cc ../../../common/hub/*.cc ../../../common/spec/*.cc DEPS hone_data)
