@@ -27,12 +27,16 @@ void hone_tokenizer_free(HoneTokenizer* tokenizer);
 // Ids go both ways as the bytes of 32-bit integers.
 bool hone_tokenizer_encode(const HoneTokenizer* tokenizer, HoneBytes text, bool add_special_tokens,
                            HoneSink out);
+// Gives three `size_t` for each token: its id, and the bytes of `text` where it begins and ends.
+bool hone_tokenizer_encode_with_spans(const HoneTokenizer* tokenizer, HoneBytes text,
+                                      bool add_special_tokens, HoneSink out);
 bool hone_tokenizer_decode(const HoneTokenizer* tokenizer, HoneBytes ids, bool skip_special_tokens,
                            HoneSink out);
 // -1 if there is no such token.
 int64_t hone_tokenizer_token_id(const HoneTokenizer* tokenizer, HoneBytes token);
 
-HoneTemplate* hone_template_new(HoneBytes source, HoneSink error);
+// `defaults` is a JSON object with the variables that every rendering has.
+HoneTemplate* hone_template_new(HoneBytes source, HoneBytes defaults, HoneSink error);
 void hone_template_free(HoneTemplate* chat_template);
 // `json` is an object with the template's variables.
 bool hone_template_render(const HoneTemplate* chat_template, HoneBytes json, HoneSink out);

@@ -1,5 +1,6 @@
 #include "common/text/tokenizer.h"
 
+#include <array>
 #include <cstring>
 
 #include "absl/strings/strip.h"
@@ -100,8 +101,10 @@ absl::StatusOr<std::shared_ptr<const Tokenizer>> Tokenizer::Load(const fs::path&
   }
   parts->chat_source = absl::StripPrefix(source, "\xEF\xBB\xBF");
   if (!parts->chat_source.empty()) {
-    parts->chat.reset(
-        hone_template_new(Lend(WithoutGenerationTags(parts->chat_source)), Into(error)));
+    Json defaults = parts->special_tokens;
+    defaults.update({{"tools", nullptr}, {"documents", nullptr}});
+    parts->chat.reset(hone_template_new(Lend(WithoutGenerationTags(parts->chat_source)),
+                                        Lend(DumpJson(defaults)), Into(error)));
     if (!parts->chat) {
       return BadInput(chat_template.empty() ? "the chat template of " + folder.string()
                                             : "tokenizer.chat_template",
@@ -122,6 +125,22 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
   return ids;
 }
 
+absl::StatusOr<std::vector<PlacedToken>> Tokenizer::EncodeWithSpans(std::string_view text,
+                                                                    bool add_special_tokens) const {
+  std::string out;
+  if (!hone_tokenizer_encode_with_spans(parts_->tokenizer.get(), Lend(text), add_special_tokens,
+                                        Into(out))) {
+    return BadInput("cannot tokenize the text: ", Printable(out));
+  }
+  std::array<size_t, 3> record{};
+  std::vector<PlacedToken> tokens(out.size() / sizeof(record));
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    std::memcpy(record.data(), &out[i * sizeof(record)], sizeof(record));
+    tokens[i] = {static_cast<int32_t>(record[0]), {record[1], record[2]}};
+  }
+  return tokens;
+}
+
 std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
   const HoneBytes bytes{reinterpret_cast<const char*>(ids.data()), ids.size_bytes()};
   std::string out;
@@ -132,17 +151,12 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_to
 
 bool Tokenizer::has_chat_template() const { return parts_->chat != nullptr; }
 
-absl::StatusOr<std::string> Tokenizer::RenderChat(std::string_view messages_json,
-                                                  bool thinking) const {
+const std::string& Tokenizer::chat_template() const { return parts_->chat_source; }
+
+absl::StatusOr<std::string> Tokenizer::RenderChat(const Json& variables) const {
   if (!parts_->chat) {
     return BadInput("the model has no chat template; set tokenizer.chat_template");
   }
-  Json variables = parts_->special_tokens;
-  HONE_ASSIGN_OR_RETURN(variables["messages"], ParseJson(messages_json));
-  variables["tools"] = nullptr;
-  variables["documents"] = nullptr;
-  variables["add_generation_prompt"] = true;
-  variables["enable_thinking"] = thinking;
   std::string out;
   if (!hone_template_render(parts_->chat.get(), Lend(DumpJson(variables)), Into(out))) {
     return BadInput("the chat template failed: ", Printable(out));

@@ -12,8 +12,20 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/base/json.h"
 
 namespace hone {
+
+// The bytes [begin, end) of a text.
+struct TextSpan {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+struct PlacedToken {
+  int32_t id;
+  TextSpan span;  // empty for one that the tokenizer added
+};
 
 // Immutable, so threads may share one.
 class Tokenizer {
@@ -25,14 +37,19 @@ class Tokenizer {
 
   // Plain text wants the tokens that the tokenizer adds, such as BOS. A rendered chat has them.
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text, bool add_special_tokens) const;
+  absl::StatusOr<std::vector<PlacedToken>> EncodeWithSpans(std::string_view text,
+                                                           bool add_special_tokens) const;
 
   // Always valid UTF-8. Ids that the tokenizer lacks, in a padded vocabulary, give no text.
   std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens = true) const;
 
   bool has_chat_template() const;
 
-  // Renders a JSON array of messages, and opens the assistant's turn.
-  absl::StatusOr<std::string> RenderChat(std::string_view messages_json, bool thinking) const;
+  // Empty if there is none.
+  const std::string& chat_template() const;
+
+  // `variables` has `messages` and `add_generation_prompt`, and any others, such as `tools`.
+  absl::StatusOr<std::string> RenderChat(const Json& variables) const;
 
   std::optional<int32_t> eos_token_id() const;
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "common/base/status.h"
+#include "services/orchestrator/data/chat_format.h"
 #include "services/orchestrator/data/epoch_order.h"
 #include "services/orchestrator/data/row_format.h"
 #include "services/orchestrator/data/table.h"
@@ -11,15 +12,15 @@
 namespace hone {
 namespace {
 
-absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format,
+absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format, const ChatFormat& chats,
                               const PromptOptions& options) {
   const Tokenizer& tokenizer = *options.tokenizer;
   const bool chat = tokenizer.has_chat_template();
   Task task;
   HONE_ASSIGN_OR_RETURN(task.reference, format.ReadReference(row));
-  HONE_ASSIGN_OR_RETURN(const Json prompt, format.ReadPrompt(row, task.reference.columns, chat));
-  HONE_ASSIGN_OR_RETURN(task.prompt, chat ? tokenizer.RenderChat(DumpJson(prompt), options.thinking)
-                                          : prompt.get<std::string>());
+  HONE_ASSIGN_OR_RETURN(const Conversation prompt, format.ReadPrompt(row, chat));
+  HONE_ASSIGN_OR_RETURN(task.prompt, chat ? chats.RenderPrompt(prompt)
+                                          : std::string(prompt.messages[0].content.value_or("")));
   HONE_ASSIGN_OR_RETURN(task.token_ids,
                         tokenizer.Encode(task.prompt, /*add_special_tokens=*/!chat));
   if (task.token_ids.empty()) return BadInput("the prompt has no tokens");
@@ -35,16 +36,15 @@ absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format,
   return task;
 }
 
-// Tokenizing is left for later. Messages are rendered now, since a template may refuse their roles.
-absl::Status CheckRow(const Json& row, const RowFormat& format, const PromptOptions& options,
+// Tokenizing is left for later. Each shape of prompt is rendered now, as a template may refuse it.
+absl::Status CheckRow(const Json& row, const RowFormat& format, const ChatFormat* chats,
                       const Rewards& rewards, bool first) {
-  const bool chat = options.tokenizer->has_chat_template();
   HONE_ASSIGN_OR_RETURN(const Reference reference, format.ReadReference(row));
-  HONE_ASSIGN_OR_RETURN(const Json prompt, format.ReadPrompt(row, reference.columns, chat));
-  if (first) HONE_RETURN_IF_ERROR(format.CheckTemplate(reference.columns));
-  if (chat && (prompt.size() > 1 || prompt.front()["role"] != "user")) {
+  HONE_ASSIGN_OR_RETURN(const Conversation prompt, format.ReadPrompt(row, chats != nullptr));
+  if (first) HONE_RETURN_IF_ERROR(format.CheckTemplate(row));
+  if (chats != nullptr) {
     HONE_RETURN_IF_ERROR(
-        options.tokenizer->RenderChat(DumpJson(prompt), options.thinking).status());
+        chats->CheckShape(prompt, [&] { return chats->RenderPrompt(prompt).status(); }));
   }
   return rewards.Check(reference);
 }
@@ -55,6 +55,7 @@ struct Dataset::Parts {
   v1::DataSpec spec;
   PromptOptions options;
   std::optional<RowFormat> format;
+  std::unique_ptr<ChatFormat> chats;
   std::shared_ptr<const Table> table;
 };
 
@@ -68,9 +69,12 @@ absl::StatusOr<std::shared_ptr<const Dataset>> Dataset::Open(const v1::DataSpec&
   auto parts = std::make_unique<Parts>();
   parts->spec = spec;
   parts->options = std::move(options);
+  parts->chats = std::make_unique<ChatFormat>(parts->options);
+  const ChatFormat* chats =
+      parts->options.tokenizer->has_chat_template() ? parts->chats.get() : nullptr;
   const auto check = [&](int64_t number, const Json& row) {
     if (number == 0) parts->format.emplace(spec, key, row);
-    return CheckRow(row, *parts->format, parts->options, rewards, number == 0);
+    return CheckRow(row, *parts->format, chats, rewards, number == 0);
   };
   HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(spec, key, check));
   return std::shared_ptr<const Dataset>(new Dataset(std::move(parts)));
@@ -91,7 +95,7 @@ std::string Dataset::Where(int64_t row) const { return parts_->table->Where(row)
 
 absl::StatusOr<Task> Dataset::Get(int64_t row) const {
   HONE_ASSIGN_OR_RETURN(const Json json, parts_->table->Get(row));
-  absl::StatusOr<Task> task = MakeTask(json, *parts_->format, parts_->options);
+  absl::StatusOr<Task> task = MakeTask(json, *parts_->format, *parts_->chats, parts_->options);
   if (!task.ok()) return WithContext(task.status(), Where(row));
   task->row = row;
   return task;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,10 @@ struct Task {
 
 struct PromptOptions {
   std::shared_ptr<const Tokenizer> tokenizer;
-  bool thinking = false;
+  std::optional<bool> thinking;  // unset: as the row says, or else the template
   int64_t seq_len = 0;
   int64_t vocab = 0;  // the model's
+  std::vector<int32_t> stop_token_ids;
 };
 
 // Immutable, so threads may share one.

@@ -32,6 +32,11 @@ class Examples {
   int64_t RowAt(int64_t cursor) const;
   const std::string& fingerprint() const;
 
+  // Which columns are read, in words.
+  std::string layout() const;
+  // What the chat template loses of these rows, such as their tool calls. Fit for the log.
+  std::vector<std::string> warnings() const;
+
   // A row with nothing to train within `seq_len` gives an error that IsPromptTooLong, and whose
   // message is fit for the log. The caller skips and counts it. Any other error ends the run.
   absl::StatusOr<Example> Get(int64_t row) const;

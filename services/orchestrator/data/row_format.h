@@ -1,12 +1,13 @@
-// Finds the prompt and the answer in a data row.
+// Finds the prompt and the answer in a row of an RL task.
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/base/json.h"
 #include "hone/v1/spec.pb.h"
+#include "services/orchestrator/data/conversation.h"
+#include "services/orchestrator/data/prompt_template.h"
 #include "services/orchestrator/rewards/rewards.h"
 
 namespace hone {
@@ -19,23 +20,22 @@ class RowFormat {
 
   absl::StatusOr<Reference> ReadReference(const Json& row) const;
 
-  // A list of messages, or with `chat` false the plain text. `columns` are the row's.
-  absl::StatusOr<Json> ReadPrompt(const Json& row, const Columns& columns, bool chat) const;
+  // With `chat` false it is one user message, whose text the model is to see as it is.
+  absl::StatusOr<Conversation> ReadPrompt(const Json& row, bool chat) const;
 
-  // Refuses a prompt template that cannot do what was meant, given the first row's columns.
-  absl::Status CheckTemplate(const Columns& columns) const;
+  // Refuses a prompt template that cannot do what was meant.
+  absl::Status CheckTemplate(const Json& first_row) const;
   // The template has the answer column as a plain `{column}`, which a copying task may intend.
-  bool ShowsAnswer() const;
+  bool ShowsAnswer() const { return template_.Uses(answer_column_); }
 
  private:
-  bool IsAnswerColumn(std::string_view name) const;
-  absl::StatusOr<Json> FindPrompt(const Json& row, const Columns& columns) const;
+  absl::Status AddPrompt(const Json& row, bool chat, Conversation& prompt) const;
 
   v1::DataSpec spec_;
   std::string key_;
   std::string prompt_column_;
   std::string answer_column_;
-  std::vector<std::string> template_columns_;
+  PromptTemplate template_;
 };
 
 }  // namespace hone

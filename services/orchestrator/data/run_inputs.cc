@@ -1,11 +1,13 @@
 #include "services/orchestrator/data/run_inputs.h"
 
+#include "absl/time/clock.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/hub/safetensors_header.h"
 #include "common/hub/stop_tokens.h"
 #include "common/spec/quantization.h"
 #include "common/spec/resolve.h"
+#include "services/orchestrator/data/epoch_order.h"
 
 namespace hone {
 namespace {
@@ -48,6 +50,55 @@ absl::StatusOr<TaskSource> OpenTasks(
   return TaskSource{std::move(dataset), std::move(rewards)};
 }
 
+// It stops at the first row with something to train. A large file is sampled, for a limited time.
+absl::Status CheckSomeRowTrains(const Examples& examples, const std::string& key) {
+  constexpr int64_t kFewestRows = 1000;
+  const absl::Time deadline = absl::Now() + absl::Seconds(5);
+  const absl::Status first = examples.Get(0).status();
+  if (!IsPromptTooLong(first)) return first;
+  int64_t tried = 0;
+  for (; tried < examples.size() && (tried < kFewestRows || absl::Now() < deadline); ++tried) {
+    absl::Status status = examples.Get(ShuffledRow(tried, examples.size(), /*seed=*/0)).status();
+    if (!IsPromptTooLong(status)) return status;
+  }
+  return BadInput("no row of ", key, ".path has anything to train within model.seq_len",
+                  tried < examples.size() ? absl::StrCat(", in a sample of ", tried) : "", ". ",
+                  first.message());
+}
+
+absl::StatusOr<std::shared_ptr<const Examples>> OpenExamples(const v1::DataSpec& data,
+                                                             const std::string& key,
+                                                             const PromptOptions& options) {
+  HONE_ASSIGN_OR_RETURN(auto examples, Examples::Open(data, key, options));
+  HONE_RETURN_IF_ERROR(CheckSomeRowTrains(*examples, key));
+  return examples;
+}
+
+absl::Status OpenData(const v1::RunSpec& spec, RunInputs& inputs) {
+  PromptOptions options{.tokenizer = inputs.tokenizer,
+                        .seq_len = spec.model().seq_len(),
+                        .vocab = inputs.config.vocab,
+                        .stop_token_ids = inputs.stop_token_ids};
+  if (spec.model().thinking() != v1::THINKING_AUTO) {
+    options.thinking = spec.model().thinking() == v1::THINKING_TRUE;
+  }
+  const v1::EvalSpec& eval = spec.eval();
+  if (IsSupervised(spec)) {
+    HONE_ASSIGN_OR_RETURN(inputs.examples, OpenExamples(spec.data(), "data", options));
+    inputs.fingerprints["data.path"] = inputs.examples->fingerprint();
+    if (!spec.has_eval()) return absl::OkStatus();
+    HONE_ASSIGN_OR_RETURN(inputs.eval_examples, OpenExamples(eval.data(), "eval.data", options));
+    inputs.fingerprints["eval.data.path"] = inputs.eval_examples->fingerprint();
+    return absl::OkStatus();
+  }
+  HONE_ASSIGN_OR_RETURN(inputs.train, OpenTasks(spec.data(), spec.rewards(), "", options));
+  inputs.fingerprints["data.path"] = inputs.train.dataset->fingerprint();
+  if (!spec.has_eval()) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(inputs.eval, OpenTasks(eval.data(), eval.rewards(), "eval.", options));
+  inputs.fingerprints["eval.data.path"] = inputs.eval->dataset->fingerprint();
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
@@ -56,20 +107,15 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
   HONE_RETURN_IF_ERROR(WithContext(model.status(), "model.name"));
   HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model->path));
   HONE_RETURN_IF_ERROR(CheckQuantization(spec, config));
-  HONE_ASSIGN_OR_RETURN(const auto tokenizer, OpenTokenizer(spec, *model));
-  HONE_ASSIGN_OR_RETURN(const std::vector<int32_t> stop_token_ids,
-                        ReadStopTokens(model->path, tokenizer->eos_token_id(), config.vocab));
-
-  const PromptOptions options{.tokenizer = tokenizer,
-                              .thinking = spec.model().thinking() == v1::THINKING_TRUE,
-                              .seq_len = spec.model().seq_len(),
-                              .vocab = config.vocab};
-  HONE_ASSIGN_OR_RETURN(TaskSource train, OpenTasks(spec.data(), spec.rewards(), "", options));
-  RunInputs inputs{*model, config, tokenizer, stop_token_ids, std::move(train)};
-  if (spec.has_eval()) {
-    HONE_ASSIGN_OR_RETURN(inputs.eval,
-                          OpenTasks(spec.eval().data(), spec.eval().rewards(), "eval.", options));
+  RunInputs inputs{.model = *model, .config = config};
+  std::error_code error;
+  if (!spec.data().has_fake() || exists(model->path / "tokenizer.json", error) ||
+      (!spec.tokenizer().name().empty() && spec.tokenizer().name() != spec.model().name())) {
+    HONE_ASSIGN_OR_RETURN(inputs.tokenizer, OpenTokenizer(spec, *model));
   }
+  const auto eos = inputs.tokenizer ? inputs.tokenizer->eos_token_id() : std::nullopt;
+  HONE_ASSIGN_OR_RETURN(inputs.stop_token_ids, ReadStopTokens(model->path, eos, config.vocab));
+  if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, inputs));
   return inputs;
 }
 

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -14,6 +16,7 @@
 #include "common/text/tokenizer.h"
 #include "hone/v1/spec.pb.h"
 #include "services/orchestrator/data/dataset.h"
+#include "services/orchestrator/data/examples.h"
 #include "services/orchestrator/rewards/rewards.h"
 
 namespace hone {
@@ -28,15 +31,18 @@ struct RunInputs {
   // the weights of the same snapshot, and with no request if they are cached.
   ModelFolder model;
   ModelConfig config;
-  std::shared_ptr<const Tokenizer> tokenizer;
+  std::shared_ptr<const Tokenizer> tokenizer;  // null with `data.fake`, if the model has none
   std::vector<int32_t> stop_token_ids;  // sorted; empty if the model declares none
+  // RL has tasks and SFT has examples. With `data.fake` there are neither.
   TaskSource train;
   std::optional<TaskSource> eval;
+  std::shared_ptr<const Examples> examples, eval_examples;
+  std::map<std::string, std::string> fingerprints;  // of "data.path" and "eval.data.path"
 };
 
 // Takes a resolved spec, and downloads only the model's small files. It refuses all that can be
 // known to be wrong without the weights: the architecture, the tokenizer, the chat template, any
-// data line, a missing column, a pattern, and a file in which no prompt fits `model.seq_len`.
+// data line, a missing column, a pattern, and a file in which no row fits `model.seq_len`.
 absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec);
 
 // OpenRunInputs, then downloads the weights and checks their safetensors headers (unless

@@ -53,8 +53,6 @@ class Rewards {
                                  uint64_t seed) const;
 
  private:
-  Rewards() = default;
-
   struct Term {
     std::string key;
     std::string name;

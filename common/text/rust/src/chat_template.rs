@@ -1,8 +1,9 @@
 //! A Jinja environment set up as transformers sets up its own for chat templates.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use minijinja::{Environment, Error, ErrorKind};
+use minijinja::{Environment, Error, ErrorKind, Value};
 
 use crate::python_json;
 
@@ -14,7 +15,7 @@ const FUEL: u64 = 5_000_000;
 pub struct ChatTemplate(Environment<'static>);
 
 impl ChatTemplate {
-    pub fn new(source: &str) -> Result<Self, Error> {
+    pub fn new(source: &str, defaults: BTreeMap<String, Value>) -> Result<Self, Error> {
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
@@ -24,12 +25,15 @@ impl ChatTemplate {
         environment.add_filter("tojson", python_json::tojson);
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
+        for (name, value) in defaults {
+            environment.add_global(name, value);
+        }
         // Jinja reads every line ending of a template as "\n".
         environment.add_template_owned(NAME, source.replace("\r\n", "\n"))?;
         Ok(Self(environment))
     }
 
-    pub fn render(&self, variables: &serde_json::Value) -> Result<String, Error> {
+    pub fn render(&self, variables: &Value) -> Result<String, Error> {
         self.0.get_template(NAME)?.render(variables)
     }
 }

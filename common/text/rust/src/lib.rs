@@ -82,6 +82,21 @@ pub extern "C" fn hone_tokenizer_encode(
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn hone_tokenizer_encode_with_spans(
+    tokenizer: &Tokenizer,
+    text: Bytes,
+    add_special_tokens: bool,
+    out: Sink,
+) -> bool {
+    out.deliver(|| {
+        let encoding = tokenizer.encode(text.text()?, add_special_tokens)?;
+        let tokens = encoding.get_ids().iter().zip(encoding.get_offsets());
+        let words = tokens.flat_map(|(&id, &(begin, end))| [id as usize, begin, end]);
+        Ok(words.flat_map(usize::to_ne_bytes).collect())
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn hone_tokenizer_decode(
     tokenizer: &Tokenizer,
     ids: Bytes,
@@ -103,8 +118,15 @@ pub extern "C" fn hone_tokenizer_token_id(tokenizer: &Tokenizer, token: Bytes) -
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn hone_template_new(source: Bytes, error: Sink) -> Option<Box<ChatTemplate>> {
-    error.attempt(|| Ok(Box::new(ChatTemplate::new(source.text()?)?)))
+pub extern "C" fn hone_template_new(
+    source: Bytes,
+    defaults: Bytes,
+    error: Sink,
+) -> Option<Box<ChatTemplate>> {
+    error.attempt(|| {
+        let defaults = serde_json::from_slice(defaults.get())?;
+        Ok(Box::new(ChatTemplate::new(source.text()?, defaults)?))
+    })
 }
 
 #[unsafe(no_mangle)]

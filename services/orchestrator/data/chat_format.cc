@@ -1,0 +1,150 @@
+#include "services/orchestrator/data/chat_format.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/hash/hash.h"
+#include "absl/strings/match.h"
+#include "common/base/status.h"
+#include "services/orchestrator/data/cells.h"
+
+namespace hone {
+namespace {
+
+constexpr size_t kMostShapes = 4096;
+constexpr size_t kMostMarks = 256;
+
+// From 0 to 7.
+int Kind(const Message& message) {
+  if (message.calls != nullptr) return message.calls->size() > 1 ? 7 : 6;
+  constexpr std::array<std::string_view, 5> kRoles = {"user", "assistant", "system", "tool",
+                                                      "developer"};
+  return static_cast<int>(std::ranges::find(kRoles, message.role) - kRoles.begin());
+}
+
+uint64_t Shape(const Conversation& conversation) {
+  constexpr size_t kLong = 64;  // messages, past which the template's fuel may run out
+  const std::vector<Message>& messages = conversation.messages;
+  uint64_t pairs = 0;
+  size_t odd_roles = 0;
+  bool reasons = false;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const Message& message = messages[i];
+    const int kind = Kind(message);
+    if (i > 0) pairs |= uint64_t{1} << (8 * Kind(messages[i - 1]) + kind);
+    if (kind == 5) odd_roles |= absl::HashOf(message.role);
+    reasons |= message.source != nullptr && message.source->size() > 2 &&
+               !StringIn(Member(*message.source, "reasoning_content")).empty();
+  }
+  // A template may refuse a switch's value, but free text would make every row a new shape.
+  size_t settings = 0;
+  for (const auto& [name, value] : conversation.variables.items()) {
+    const bool brief = value.is_primitive() && StringIn(value).size() < 16;
+    settings = absl::HashOf(settings, name, brief ? std::hash<Json>()(value) : 0);
+  }
+  return absl::HashOf(pairs, odd_roles, Kind(messages.front()), Kind(messages.back()),
+                      std::max(messages.size(), kLong), conversation.tools.empty(), reasons,
+                      settings);
+}
+
+}  // namespace
+
+CallStyle ChatFormat::call_style() const {
+  absl::call_once(call_style_learned_,
+                  [this] { call_style_ = LearnCallStyle(*options_.tokenizer); });
+  return call_style_;
+}
+
+Json ChatFormat::TemplateMessage(const Message& message, RowUse use) const {
+  Json result = {{"role", message.role}, {"content", message.content.value_or("")}};
+  if (message.source == nullptr) return result;
+  constexpr std::array kRead = {"role", "from", "content", "value", "tool_calls", "function_call"};
+  for (const auto& [name, value] : message.source->items()) {
+    const auto is_name = [&name](const char* read) { return absl::EqualsIgnoreCase(name, read); };
+    // A file with columns gives every message every key, as a null.
+    if (!value.is_null() && std::ranges::none_of(kRead, is_name)) result[name] = value;
+  }
+  if (use == RowUse::kExample) {
+    if (Json reasoning = Member(result, "reasoning"); reasoning.is_string()) {
+      result.emplace("reasoning_content", std::move(reasoning));
+    }
+    if (message.role == "developer" &&
+        !absl::StrContains(options_.tokenizer->chat_template(), "developer")) {
+      result["role"] = "system";
+    }
+  }
+  if (message.calls == nullptr) return result;
+  if (!message.content && call_style().null_content) result["content"] = nullptr;
+  for (Json& call : result["tool_calls"] = *message.calls) {
+    Json& arguments = call["function"]["arguments"];
+    if (call_style().arguments_as_text && !arguments.is_string()) arguments = SpacedJson(arguments);
+  }
+  return result;
+}
+
+Json ChatFormat::Settings(const Conversation& conversation) const {
+  Json settings = conversation.variables.is_null() ? Json::object() : conversation.variables;
+  settings.erase("messages");
+  if (options_.thinking) settings["enable_thinking"] = *options_.thinking;
+  return settings;
+}
+
+Json ChatFormat::Variables(const Conversation& conversation, RowUse use) const {
+  Json variables = Settings(conversation);
+  variables["add_generation_prompt"] = use == RowUse::kPrompt;
+  if (!conversation.tools.empty()) variables["tools"] = Json::array();
+  for (const Json* tool : conversation.tools) {
+    const bool bare = !tool->contains("function");
+    variables["tools"].push_back(bare ? Json{{"type", "function"}, {"function", *tool}} : *tool);
+  }
+  Json& messages = variables["messages"];
+  for (const Message& message : conversation.messages) {
+    messages.push_back(TemplateMessage(message, use));
+  }
+  return variables;
+}
+
+absl::StatusOr<std::shared_ptr<const TurnMarks>> ChatFormat::Marks(
+    const Conversation& conversation) const {
+  const Json settings = Settings(conversation);
+  const std::string key = DumpJson(settings);
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const auto found = marks_.find(key); found != marks_.end()) return found->second;
+  }
+  // A template that fails says why here, while the probes would only find nothing.
+  const Tokenizer& tokenizer = *options_.tokenizer;
+  HONE_RETURN_IF_ERROR(tokenizer.RenderChat(Variables(conversation, RowUse::kExample)).status());
+  HONE_ASSIGN_OR_RETURN(TurnMarks learned,
+                        LearnTurnMarks(tokenizer, settings, call_style(), options_.stop_token_ids));
+  auto marks = std::make_shared<const TurnMarks>(std::move(learned));
+  const absl::MutexLock lock(mutex_);
+  if (marks_.size() < kMostMarks) marks_.emplace(key, marks);
+  return marks;
+}
+
+absl::StatusOr<std::string> ChatFormat::RenderPrompt(const Conversation& conversation) const {
+  return options_.tokenizer->RenderChat(Variables(conversation, RowUse::kPrompt));
+}
+
+absl::StatusOr<RenderedChat> ChatFormat::RenderExample(const Conversation& conversation) const {
+  HONE_ASSIGN_OR_RETURN(const auto marks, Marks(conversation));
+  return RenderReplies(*options_.tokenizer, *marks, Variables(conversation, RowUse::kExample));
+}
+
+absl::Status ChatFormat::CheckShape(const Conversation& conversation,
+                                    absl::FunctionRef<absl::Status()> render) const {
+  const uint64_t shape = Shape(conversation);
+  {
+    const absl::ReaderMutexLock lock(mutex_);
+    if (passed_shapes_.size() >= kMostShapes || passed_shapes_.contains(shape)) {
+      return absl::OkStatus();
+    }
+  }
+  HONE_RETURN_IF_ERROR(render());
+  const absl::MutexLock lock(mutex_);
+  passed_shapes_.insert(shape);
+  return absl::OkStatus();
+}
+
+}  // namespace hone

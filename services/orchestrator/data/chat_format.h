@@ -1,0 +1,52 @@
+// Puts conversations through the model's chat template.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/base/call_once.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "common/text/replies.h"
+#include "services/orchestrator/data/conversation.h"
+#include "services/orchestrator/data/dataset.h"
+
+namespace hone {
+
+// Threads may share one.
+class ChatFormat {
+ public:
+  explicit ChatFormat(PromptOptions options) : options_(std::move(options)) {}
+
+  // It ends by opening the assistant's turn.
+  absl::StatusOr<std::string> RenderPrompt(const Conversation& conversation) const;
+
+  absl::StatusOr<RenderedChat> RenderExample(const Conversation& conversation) const;
+
+  // Whether a template refuses a row depends on its shape: which roles follow which, and so on.
+  // This calls `render` unless it has passed for a conversation of the same shape.
+  absl::Status CheckShape(const Conversation& conversation,
+                          absl::FunctionRef<absl::Status()> render) const;
+
+ private:
+  CallStyle call_style() const;
+  Json Settings(const Conversation& conversation) const;
+  Json Variables(const Conversation& conversation, RowUse use) const;
+  Json TemplateMessage(const Message& message, RowUse use) const;
+  absl::StatusOr<std::shared_ptr<const TurnMarks>> Marks(const Conversation& conversation) const;
+
+  PromptOptions options_;
+  mutable absl::once_flag call_style_learned_;
+  mutable CallStyle call_style_;
+  mutable absl::Mutex mutex_;
+  mutable absl::flat_hash_set<uint64_t> passed_shapes_ ABSL_GUARDED_BY(mutex_);
+  // By the template's settings, as JSON.
+  mutable absl::flat_hash_map<std::string, std::shared_ptr<const TurnMarks>> marks_
+      ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace hone

@@ -1,0 +1,161 @@
+#include "services/orchestrator/data/examples.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "common/base/status.h"
+#include "services/orchestrator/data/cells.h"
+#include "services/orchestrator/data/chat_format.h"
+#include "services/orchestrator/data/epoch_order.h"
+#include "services/orchestrator/data/example_layout.h"
+#include "services/orchestrator/data/loss_mask.h"
+#include "services/orchestrator/data/table.h"
+
+namespace hone {
+namespace {
+
+// What the chat template loses of a row, in words. Each would otherwise go unnoticed.
+std::vector<std::string_view> Losses(const Conversation& conversation, const RenderedChat& chat) {
+  std::vector<std::string_view> losses;
+  const auto expect = [&](std::string_view text, std::string_view loss) {
+    if (!absl::StrContains(chat.text, absl::StripAsciiWhitespace(text))) losses.push_back(loss);
+  };
+  for (const Json* tool : conversation.tools) {
+    const Json& function = tool->contains("function") ? (*tool)["function"] : *tool;
+    expect(StringIn(Member(function, "name")), "leaves out the list of tools");
+  }
+  for (const Message& message : conversation.messages) {
+    if (message.calls == nullptr) continue;
+    expect(StringIn(message.calls->front()["function"]["name"]), "leaves out tool calls");
+  }
+  const Message& last = conversation.messages.back();
+  if (last.role != "assistant") return losses;
+  constexpr std::string_view kReasoning = "leaves out the last reply's reasoning";
+  const std::string_view content = last.content.value_or("");
+  if (absl::StrContains(content, "</think>")) {
+    expect(absl::StripPrefix(content.substr(0, content.find("</think>")), "<think>"), kReasoning);
+  }
+  if (last.source != nullptr) {
+    expect(StringIn(Member(*last.source, "reasoning_content")), kReasoning);
+  }
+  if (!chat.closes_last_reply) {
+    losses.emplace_back("puts no end of turn after the last reply, so it cannot teach stopping");
+  }
+  return losses;
+}
+
+absl::Status Dropped(std::string_view why) {
+  return absl::OutOfRangeError(absl::StrCat("nothing is trained: ", why));
+}
+
+}  // namespace
+
+struct Examples::Parts {
+  Parts(v1::DataSpec data, const PromptOptions& prompt_options)
+      : spec(std::move(data)), options(prompt_options), chat(prompt_options) {}
+
+  absl::Status Check(const Json& row) {
+    HONE_ASSIGN_OR_RETURN(const ExampleRow example, layout->Read(row));
+    if (example.plain) return absl::OkStatus();
+    return chat.CheckShape(example.conversation, [&]() -> absl::Status {
+      HONE_ASSIGN_OR_RETURN(const RenderedChat rendered, chat.RenderExample(example.conversation));
+      const absl::MutexLock lock(mutex);
+      for (const std::string_view loss : Losses(example.conversation, rendered)) losses.insert(loss);
+      return absl::OkStatus();
+    });
+  }
+
+  absl::StatusOr<Example> Tokenize(ExampleRow row) const {
+    std::vector<Message>& messages = row.conversation.messages;
+    if (std::ranges::none_of(messages, &Message::trained)) return Dropped("no reply has weight 1");
+    if (Message& last = messages.back(); last.source == nullptr) {
+      const std::string_view answer = last.content.value_or("");
+      last.content = WithoutStopTokens(answer, options);
+      if (IsBlank(answer)) return Dropped("the text to learn is empty");
+      const std::string_view prompt = messages.size() > 1 ? messages[0].content.value_or("") : "";
+      if (row.plain) return TokenizePlain(prompt, answer, options);
+    }
+    HONE_ASSIGN_OR_RETURN(const RenderedChat rendered, chat.RenderExample(row.conversation));
+    std::vector<TextSpan> trained;
+    for (size_t i = 0; i < messages.size(); ++i) {
+      const TextSpan reply = rendered.replies[i];
+      if (messages[i].trained() && reply.begin < reply.end) trained.push_back(reply);
+    }
+    return TokenizeChat(rendered.text, trained, options);
+  }
+
+  absl::StatusOr<Example> Make(const Json& row) const {
+    HONE_ASSIGN_OR_RETURN(ExampleRow read, layout->Read(row));
+    HONE_ASSIGN_OR_RETURN(Example example, Tokenize(std::move(read)));
+    if (std::ranges::count(example.loss_mask, 1) == 0) {
+      if (!example.truncated) return Dropped("the text to learn has no tokens");
+      return Dropped(absl::StrCat("the prompt fills model.seq_len ", options.seq_len));
+    }
+    if (const int32_t id = std::ranges::max(example.token_ids); id >= options.vocab) {
+      return BadInput("the tokenizer gives id ", id, ", but the model's vocab_size is ",
+                      options.vocab, "; check tokenizer.name");
+    }
+    return example;
+  }
+
+  v1::DataSpec spec;
+  PromptOptions options;
+  ChatFormat chat;
+  std::optional<ExampleLayout> layout;
+  std::shared_ptr<const Table> table;
+  absl::Mutex mutex;  // for `losses`, while the rows are checked
+  std::set<std::string_view> losses;
+};
+
+Examples::Examples(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Examples::~Examples() = default;
+
+absl::StatusOr<std::shared_ptr<const Examples>> Examples::Open(const v1::DataSpec& spec,
+                                                               const std::string& key,
+                                                               PromptOptions options) {
+  auto parts = std::make_unique<Parts>(spec, std::move(options));
+  const bool chat = parts->options.tokenizer->has_chat_template();
+  const auto check = [&](int64_t number, const Json& row) -> absl::Status {
+    if (number == 0) {
+      HONE_ASSIGN_OR_RETURN(parts->layout, ExampleLayout::Find(spec, key, row, chat));
+    }
+    return parts->Check(row);
+  };
+  HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(spec, key, check));
+  return std::shared_ptr<const Examples>(new Examples(std::move(parts)));
+}
+
+int64_t Examples::size() const { return parts_->table->size(); }
+
+std::string Examples::Where(int64_t row) const { return parts_->table->Where(row); }
+
+int64_t Examples::RowAt(int64_t cursor) const {
+  if (!parts_->spec.shuffle()) return cursor % size();
+  return ShuffledRow(cursor, size(), parts_->spec.seed());
+}
+
+const std::string& Examples::fingerprint() const { return parts_->table->fingerprint(); }
+
+std::string Examples::layout() const { return parts_->layout->Describe(); }
+
+std::vector<std::string> Examples::warnings() const {
+  std::vector<std::string> warnings;
+  warnings.reserve(parts_->losses.size());
+  for (const std::string_view loss : parts_->losses) {
+    warnings.push_back(absl::StrCat("the chat template ", loss, "; see tokenizer.chat_template"));
+  }
+  return warnings;
+}
+
+absl::StatusOr<Example> Examples::Get(int64_t row) const {
+  HONE_ASSIGN_OR_RETURN(const Json json, parts_->table->Get(row));
+  absl::StatusOr<Example> example = parts_->Make(json);
+  if (!example.ok()) return WithContext(example.status(), Where(row));
+  return example;
+}
+
+}  // namespace hone
