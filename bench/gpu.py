@@ -1,4 +1,4 @@
-"""Checks and times everything that needs a GPU, and prints one table."""
+"""Checks and times everything that needs a GPU, and prints a table for RL and one for SFT."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from compare import last_line
+from gpu_sft import RUNS, bench_sft
 from rates import measure_rates
 from shapes import SHAPES, WORKLOADS, floor_seconds
 
@@ -27,7 +28,7 @@ VARIANTS = [
     ("qwen3-0.6b", "long-prompt", "model.attn=cudnn"),
     ("qwen3-0.6b", "long-prompt", "model.cuda_graphs=false"),
 ]
-PARTS = ["tests", "sanitizer", "headline", "variants", "trl"]
+PARTS = ["tests", "sanitizer", "headline", "variants", "trl", "sft"]
 COLUMNS = [
     *("Run", "Step (s)", "Generate", "Train", "Over floor", "Peer (s)", "TRL (s)"),
     *("mismatch_kl", "Peak GiB", "First token (s)"),
@@ -43,7 +44,14 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
     if "tests" in parts:
         commands["kernel tests"] = [bin_dir / "tensors_test", "--gtest_brief=1"]
         commands["kernel tests, aten"] = ["env", "HONE_TEST_KERNELS=aten", *commands["kernel tests"]]
-        files = ["parity/test_gradients.py", "e2e/test_training.py", "e2e/test_device_settings.py"]
+        files = [
+            "parity/test_gradients.py",
+            "e2e/test_training.py",
+            "e2e/test_device_settings.py",
+            "parity/test_memory_savers.py",
+            "e2e/test_supervised.py",
+            "e2e/test_checkpoints.py",
+        ]
         commands["service tests"] = [
             sys.executable,
             "-m",
@@ -64,9 +72,21 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
                     bin_dir / "tensors_test",
                     "--gtest_brief=1",
                 ),
-                f"--gtest_filter=*KernelsTest*:*AttentionTest*/auto:*Packed*/flash:LinearTest*{skipped}",
+                f"--gtest_filter=*KernelsTest*:*AttentionTest*/auto:*Packed*/flash:LinearTest*:ActivationStack*{skipped}",
             ]
     return commands
+
+
+def print_sft(bin_dir: Path) -> None:
+    print()
+    print_row("SFT", "Step (s)", "Tokens/s", "MFU", "Peak GiB")
+    print_row(*["---"] * 5)
+    for name, run in RUNS.items():
+        ours = bench_sft(bin_dir / "hone", *run)
+        mfu = "" if ours["mfu"] is None else f"{ours['mfu']:.1%}"
+        print_row(
+            name, f"{ours['step_s']:.3f}", f"{ours['tokens_per_s']:.0f}", mfu, f"{ours['peak_gib']:.1f}"
+        )
 
 
 def main() -> int:
@@ -118,6 +138,8 @@ def main() -> int:
         print_row(" ".join(run), *times, floor, peer, trl, *others)
     for name, ok in passed.items():
         print_row(name, "passed" if ok else "FAILED", *[""] * (len(COLUMNS) - 2))
+    if "sft" in parts:
+        print_sft(args.bin_dir)
     return 0 if all(passed.values()) else 1
 
 

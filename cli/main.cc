@@ -4,8 +4,10 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/match.h"
 #include "cli/inspect/commands.h"
 #include "cli/run/commands.h"
+#include "cli/run/workloads.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 
@@ -19,11 +21,38 @@ struct Arguments {
   std::string model;
   std::string file;
   std::string adapter;
-  std::string shape;
-  std::string workload;
+  ExportArguments exported;
   bool json = false;
+  bool resume = false;
   bool restart = false;
 };
+
+// `hone bench` takes a spec, or a shape and a workload.
+absl::Status Bench(const Arguments& args) {
+  const std::span words(args.overrides);
+  if (!words.empty() && !absl::StrContains(words.front(), '=')) {
+    return BenchCommand(args.spec, words.front(), words.subspan(1), args.json);
+  }
+  if (std::error_code error;
+      FindShape(args.spec).ok() && !std::filesystem::is_regular_file(args.spec, error)) {
+    return BenchCommand(args.spec, "", words, args.json);
+  }
+  return BenchSpecCommand(args.spec, words, args.json);
+}
+
+void AddExport(CLI::App& app, ExportArguments& args, absl::Status& status) {
+  CLI::App* command =
+      app.add_subcommand("export", "Write a run's weights as an adapter or a model");
+  command->add_option("RUN_DIR", args.run, "The run's folder")->required();
+  CLI::Option_group* kind = command->add_option_group("kind");
+  kind->add_option("--adapter", args.adapter, "A new folder, for a PEFT adapter");
+  kind->add_option("--merged", args.merged, "A new folder, for a Hugging Face model");
+  kind->require_option(1);
+  command->add_option("--step", args.step, "A saved step, or best. Default: the latest");
+  command->add_option("--dtype", args.dtype, "Default: float32, which rounds nothing away")
+      ->transform(CLI::IsMember({"float32", "bfloat16", "float16"}, CLI::ignore_case));
+  command->callback([&] { status = ExportCommand(args); });
+}
 
 void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   const auto add_spec = [&](CLI::App* command) {
@@ -36,8 +65,17 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   CLI::App* run = app.add_subcommand("run", "Start local services and train");
   add_spec(run);
   add_overrides(run);
-  run->add_flag("--restart", args.restart, "Move an existing run folder aside");
-  run->callback([&] { status = RunCommand(args.spec, args.overrides, args.restart); });
+  CLI::Option* restart =
+      run->add_flag("--restart", args.restart, "Move an existing run folder aside");
+  run->add_flag("--resume", args.resume,
+                "Go on from its checkpoint, even with other settings or data")
+      ->excludes(restart);
+  run->callback([&] {
+    status = RunCommand(args.spec, args.overrides,
+                        args.restart  ? Rerun::kRestart
+                        : args.resume ? Rerun::kResume
+                                      : Rerun::kRefuse);
+  });
 
   CLI::App* config = app.add_subcommand("config", "Check a spec, and print it with all defaults");
   add_spec(config);
@@ -62,18 +100,20 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   reward->add_option("FILE", args.file, "Data rows with a completion, or rollouts")->required();
   reward->callback([&] { status = RewardCommand(args.spec, args.file); });
 
-  CLI::App* bench = app.add_subcommand("bench", "Time a training step on random weights");
-  bench->add_option("SHAPE", args.shape, "smollm2-135m, qwen3-0.6b or qwen3-4b")->required();
-  bench->add_option("WORKLOAD", args.workload, "laptop, math, math-spread or long-prompt")
+  CLI::App* bench =
+      app.add_subcommand("bench", "Time a spec's trainer on fake data, or a standard RL step");
+  bench->add_option("SPEC|SHAPE", args.spec, "A YAML file, or smollm2-135m, qwen3-0.6b or qwen3-4b")
       ->required();
-  add_overrides(bench);
+  bench->add_option("OVERRIDES", args.overrides,
+                    "After a shape: laptop, math, math-spread or long-prompt. Then key=value");
   bench->add_flag("--json", args.json, "Print JSON");
-  bench->callback(
-      [&] { status = BenchCommand(args.shape, args.workload, args.overrides, args.json); });
+  bench->callback([&] { status = Bench(args); });
+  AddExport(app, args.exported, status);
 }
 
 int Main(int argc, char** argv) {
-  CLI::App app("Post-trains language models with reinforcement learning.", "hone");
+  CLI::App app("Post-trains language models by supervised fine-tuning and reinforcement learning.",
+               "hone");
   app.set_version_flag("--version", "hone " HONE_VERSION);
   app.require_subcommand(0, 1);
   Arguments args;

@@ -26,4 +26,16 @@ absl::Status RewardCommand(const std::filesystem::path& spec_file,
 absl::Status ScoreCommand(const std::string& model, const std::filesystem::path& file,
                           const std::filesystem::path& adapter);
 
+struct ExportArguments {
+  std::string run;
+  std::string adapter;  // exactly one of these two is set
+  std::string merged;
+  std::string step;  // a number, "best", or empty for the latest
+  std::string dtype = "float32";
+};
+
+// hone export RUN_DIR (--adapter OUT | --merged OUT) [--step N|best] [--dtype D]. It too returns
+// only on failure.
+absl::Status ExportCommand(const ExportArguments& arguments);
+
 }  // namespace hone

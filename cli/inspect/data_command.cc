@@ -93,9 +93,9 @@ absl::Status ShowPrompts(const v1::RunSpec& spec, const RunInputs& inputs, bool 
       HONE_RETURN_IF_ERROR(Print(AsText(*task, *inputs.tokenizer)));
     }
   }
-  std::string summary = absl::StrFormat("%s; %d skipped as too long for model.seq_len %d\n",
-                                        tally.Lengths("prompts"), tally.skipped,
-                                        spec.model().seq_len());
+  std::string summary =
+      absl::StrFormat("%s; %d skipped as too long for model.seq_len %d\n", tally.Lengths("prompts"),
+                      tally.skipped, spec.model().seq_len());
   const int64_t room = spec.model().seq_len() - spec.rollout().max_tokens();
   const int64_t tight = tally.lengths.end() - std::ranges::upper_bound(tally.lengths, room);
   if (tight > 0) {
@@ -132,10 +132,11 @@ absl::Status ShowExamples(const v1::RunSpec& spec, const RunInputs& inputs, bool
   for (const std::string& warning : examples.warnings()) {
     absl::FPrintF(stderr, "warning: %s\n", warning);
   }
-  absl::FPrintF(stderr,
-                "%s, with %d trained tokens; %d cut at model.seq_len %d; %d dropped with nothing to "
-                "train\n",
-                tally.Lengths("samples"), trained, cut, spec.model().seq_len(), tally.skipped);
+  absl::FPrintF(
+      stderr,
+      "%s, with %d trained tokens; %d cut at model.seq_len %d; %d dropped with nothing to "
+      "train\n",
+      tally.Lengths("samples"), trained, cut, spec.model().seq_len(), tally.skipped);
   return absl::OkStatus();
 }
 

@@ -1,16 +1,13 @@
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdio>
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "cli/inspect/become_worker.h"
 #include "cli/inspect/commands.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/hub/model_config.h"
 #include "common/hub/model_folder.h"
+#include "common/hub/peft_folder.h"
 #include "common/hub/safetensors_header.h"
 #include "common/text/tokenizer.h"
 #include "services/orchestrator/data/json_lines.h"
@@ -62,42 +59,20 @@ absl::StatusOr<std::string> ReadSamples(const fs::path& file, const fs::path& fo
   return samples;
 }
 
-absl::Status CheckAdapter(const fs::path& folder) {
-  HONE_RETURN_IF_ERROR(ReadJsonObject(folder / "adapter_config.json").status());
-  return ReadSafetensorsHeader(folder / "adapter_model.safetensors").status();
-}
-
-absl::Status ReplaceStdin(std::string_view contents) {
-  const int memory = memfd_create("samples", 0);
-  bool ok = memory >= 0;
-  while (ok && !contents.empty()) {
-    const ssize_t written = write(memory, contents.data(), contents.size());
-    ok = written > 0;
-    if (ok) contents.remove_prefix(written);
-  }
-  if (ok && lseek(memory, 0, SEEK_SET) == 0 && dup2(memory, STDIN_FILENO) >= 0) {
-    return absl::OkStatus();
-  }
-  return absl::ErrnoToStatus(errno, "cannot pass the samples to hone-rollout");
-}
-
 }  // namespace
 
 absl::Status ScoreCommand(const std::string& model, const fs::path& file, const fs::path& adapter) {
-  if (!adapter.empty()) HONE_RETURN_IF_ERROR(WithContext(CheckAdapter(adapter), "--adapter"));
   HONE_ASSIGN_OR_RETURN(ModelFolder folder, FetchModel(model, "", ModelFiles::kMetadata));
   HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder.path));
+  if (!adapter.empty())
+    HONE_RETURN_IF_ERROR(WithContext(ReadAdapterLayout(adapter, config).status(), "--adapter"));
   HONE_ASSIGN_OR_RETURN(const std::string samples, ReadSamples(file, folder.path, config.vocab));
   HONE_ASSIGN_OR_RETURN(folder, FetchModel(model, folder.commit, ModelFiles::kAll));
   HONE_RETURN_IF_ERROR(ReadCheckpointIndex(folder.path).status());
 
-  HONE_RETURN_IF_ERROR(ReplaceStdin(samples));
-  std::error_code error;
-  const fs::path program = fs::read_symlink("/proc/self/exe", error).parent_path() / "hone-rollout";
-  execl(program.c_str(), program.c_str(), "score", folder.path.c_str(),
-        adapter.empty() ? nullptr : adapter.c_str(), nullptr);
-  return absl::InternalError(
-      absl::ErrnoToStatus(errno, "cannot start " + program.string()).message());
+  std::vector<std::string> arguments = {"score", folder.path};
+  if (!adapter.empty()) arguments.push_back(adapter);
+  return BecomeWorker("hone-rollout", arguments, samples);
 }
 
 }  // namespace hone

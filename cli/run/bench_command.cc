@@ -1,49 +1,22 @@
 #include <algorithm>
-#include <cstdlib>
-#include <fstream>
 #include <iostream>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
 #include "cli/run/commands.h"
-#include "cli/run/supervisor.h"
+#include "cli/run/timed_run.h"
 #include "cli/run/workloads.h"
-#include "common/artifacts/run_folder.h"
-#include "common/artifacts/trace.h"
 #include "common/base/json.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/spec/load.h"
-#include "common/spec/print.h"
 #include "common/spec/resolve.h"
 
 namespace hone {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr double kBytesPerGib = 1 << 30;
-
-absl::StatusOr<fs::path> MakeTemporaryFolder() {
-  std::error_code error;
-  const fs::path parent = fs::temp_directory_path(error);
-  if (error) return BadInput("TMPDIR: ", error.message());
-  std::string name = fs::absolute(parent / "hone-bench-XXXXXX").string();
-  if (mkdtemp(name.data()) == nullptr) return absl::ErrnoToStatus(errno, "cannot create " + name);
-  return name;
-}
-
-// Not getrusage, which would count the peak of whatever program started this one.
-int64_t OwnPeakMemoryBytes() {
-  std::ifstream status("/proc/self/status");
-  int64_t kib = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kib;
-  }
-  return kib * 1024;
-}
 
 template <typename Field>
 double Median(std::span<const v1::StepSummary> steps, Field field) {
@@ -68,13 +41,12 @@ absl::Status CheckOverrides(const v1::RunSpec& rules, const v1::RunSpec& spec) {
     return BadInput(
         "hone bench makes its own model, tokenizer and prompts; use hone run for yours");
   }
-  if (spec.max_steps() < 2) return BadInput("max_steps must be 2 or more: the first is a warm-up");
   return absl::OkStatus();
 }
 
 Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec,
-             const LocalRunOutcome& outcome, absl::Time start_time,
-             std::span<const v1::StepSummary> steps) {
+             const TimedRun& outcome) {
+  const std::span steps(outcome.steps);
   const auto timed = steps.subspan(1);
   workload.prompts = spec.rollout().prompts_per_step();
   workload.group = spec.rollout().group_size();
@@ -88,9 +60,6 @@ Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec
     return overlapped ? Mean(steps, field) : Median(timed, field);
   };
   const double seconds = typical(&v1::StepSummary::seconds);
-  const int64_t peak_bytes = timed.back().has_peak_device_bytes()
-                                 ? timed.back().peak_device_bytes()
-                                 : outcome.peak_memory_bytes + OwnPeakMemoryBytes();
   const v1::Run& run = outcome.run;
   const absl::Time first_token = absl::FromUnixSeconds(run.first_token_time().seconds()) +
                                  absl::Nanoseconds(run.first_token_time().nanos());
@@ -104,8 +73,8 @@ Json Measure(const ModelShape& shape, Workload workload, const v1::RunSpec& spec
           {"flops", flops},
           {"mfu", run.has_peak_flops() ? Json(flops / seconds / run.peak_flops()) : Json()},
           {"mismatch_kl", Median(timed, &v1::StepSummary::mismatch_kl)},
-          {"first_token_s", absl::ToDoubleSeconds(first_token - start_time)},
-          {"peak_gib", peak_bytes / kBytesPerGib}};
+          {"first_token_s", absl::ToDoubleSeconds(first_token - outcome.start_time)},
+          {"peak_gib", outcome.peak_gib}};
 }
 
 void PrintText(const Json& result, std::span<const std::string> overrides) {
@@ -140,24 +109,13 @@ absl::Status BenchCommand(const std::string& shape_name, const std::string& work
   HONE_RETURN_IF_ERROR(CheckOverrides(rules, spec));
   HONE_RETURN_IF_ERROR(Resolve(spec));
 
-  const RunFolder folder(spec.output_dir());
-  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<FolderLock> lock, FolderLock::Take(folder.root()));
-  if (std::error_code error; !fs::is_empty(folder.root(), error)) {
-    return BadInput("output_dir: ", spec.output_dir(), " is not empty");
-  }
-  HONE_RETURN_IF_ERROR(folder.Create(SpecToYaml(spec)));
-  const absl::Time start_time = absl::Now();
-  const LocalRunOutcome outcome = RunLocally(spec);
-  HONE_RETURN_IF_ERROR(outcome.status);
-  if (outcome.run.state() != v1::RUN_STATE_SUCCEEDED) return absl::CancelledError("stopped");
-
-  HONE_ASSIGN_OR_RETURN(const Trace trace, ReadTrace(folder.trace()));
-  const auto timed = std::span(trace.steps).subspan(1);
+  HONE_ASSIGN_OR_RETURN(const TimedRun outcome, TimeRun(spec));
+  const auto timed = std::span(outcome.steps).subspan(1);
   if (std::ranges::any_of(timed, &v1::StepSummary::skipped_groups)) {
     return BadInput("with these overrides groups were left out of training, so the step's time ",
                     "would not be that of the workload");
   }
-  Json result = Measure(shape, workload, spec, outcome, start_time, trace.steps);
+  Json result = Measure(shape, workload, spec, outcome);
   result["overrides"] = std::vector(overrides.begin(), overrides.end());
   if (json) {
     std::cout << DumpJson(result) << "\n";

@@ -9,12 +9,19 @@
 
 namespace hone {
 
-// hone run SPEC [key=value ...] [--restart]
+// What to do about an earlier run that differs.
+enum class Rerun { kRefuse, kResume, kRestart };
+
+// hone run SPEC [key=value ...] [--resume | --restart]
 absl::Status RunCommand(const std::filesystem::path& spec_file,
-                        std::span<const std::string> overrides, bool restart);
+                        std::span<const std::string> overrides, Rerun rerun);
 
 // hone bench SHAPE WORKLOAD [key=value ...] [--json]
 absl::Status BenchCommand(const std::string& shape_name, const std::string& workload_name,
                           std::span<const std::string> overrides, bool json);
+
+// hone bench SPEC [key=value ...] [--json]
+absl::Status BenchSpecCommand(const std::filesystem::path& spec_file,
+                              std::span<const std::string> overrides, bool json);
 
 }  // namespace hone

@@ -1,13 +1,10 @@
 #include "cli/run/earlier_run.h"
 
-#include <map>
-
-#include "absl/strings/str_replace.h"
+#include "cli/run/spec_changes.h"
+#include "common/artifacts/resume_point.h"
 #include "common/base/files.h"
-#include "common/base/json.h"
 #include "common/base/status.h"
 #include "common/spec/load.h"
-#include "common/spec/print.h"
 
 namespace hone {
 namespace {
@@ -21,37 +18,61 @@ std::string_view FolderKey(const v1::RunSpec& spec) {
   return by_name ? "name= (or output_dir=)" : "output_dir=";
 }
 
-std::string WaysForward(const v1::RunSpec& spec) {
-  return absl::StrCat("Give this run another ", FolderKey(spec),
-                      ", or pass --restart to move the old folder aside.");
+template <typename... Parts>
+absl::Status Refusal(const v1::RunSpec& spec, const Parts&... why) {
+  return BadInput(why..., "\nGive this run another ", FolderKey(spec),
+                  spec.ckpt().output_dir().empty() ? "" : " and ckpt.output_dir=",
+                  ", or pass --restart to move the old folder aside.");
 }
 
-// The settings that can change the result, as JSON text by dotted key.
-std::map<std::string, std::string> Settings(v1::RunSpec spec) {
-  spec.clear_name();
-  spec.clear_output_dir();
-  spec.clear_log();
-  std::map<std::string, std::string> settings;
-  const Json flat = Json::parse(SpecToJson(spec)).flatten();
-  for (const auto& [pointer, value] : flat.items()) {
-    if (value.is_null()) continue;
-    settings[absl::StrReplaceAll(pointer.substr(1), {{"/", "."}})] = DumpJson(value);
+std::string DescribeChanges(const EarlierRun& earlier, const v1::RunSpec& spec,
+                            const Fingerprints& inputs) {
+  std::string text;
+  for (const auto& [key, change] :
+       ChangesThatMatter(earlier.spec, spec, earlier.trace.last_step())) {
+    absl::StrAppend(&text, "  ", key, ": ", change, "\n");
   }
-  return settings;
+  for (const auto& [key, hash] : inputs) {
+    if (earlier.trace.data.contains(key) && earlier.trace.data.at(key) != hash) {
+      absl::StrAppend(&text, "  ", key, ": the file's contents changed\n");
+    }
+  }
+  return text;
 }
 
-std::string DescribeChanges(const v1::RunSpec& before, const v1::RunSpec& now) {
-  std::map<std::string, std::pair<std::string, std::string>> values;
-  for (auto& [key, value] : Settings(before)) values[key] = {value, "unset"};
-  for (auto& [key, value] : Settings(now)) {
-    values.try_emplace(key, "unset", "").first->second.second = value;
+bool HasTakenAllSteps(const EarlierRun& earlier, const v1::RunSpec& spec) {
+  if (earlier.trace.state != v1::RUN_STATE_SUCCEEDED || spec.ckpt().resume_step() >= 0)
+    return false;
+  if (spec.has_max_steps()) return earlier.trace.last_step() >= spec.max_steps();
+  // An extension that died at once has written its spec in the run folder, but no checkpoint.
+  const CheckpointFolder last(CheckpointPath(CheckpointsOf(spec), earlier.trace.last_step()));
+  return HaveSameLength(LoadSpec(last.spec()).value_or(earlier.spec), spec);
+}
+
+absl::Status CheckCanGoOn(const EarlierRun& earlier, const v1::RunSpec& spec) {
+  const absl::StatusOr<std::optional<ResumePoint>> point = FindResumePoint(spec);
+  if (!point.ok()) return Refusal(spec, point.status().message());
+  if (!point->has_value()) {
+    // With no result either, starting over loses nothing.
+    if (!earlier.has_result && earlier.trace.state != v1::RUN_STATE_SUCCEEDED)
+      return absl::OkStatus();
+    return Refusal(spec, earlier.folder.string(), " holds a run that ended after step ",
+                   earlier.trace.last_step(), earlier.has_result ? "" : " and whose result is gone",
+                   ", with no checkpoint to go on from.");
   }
-  std::string changes;
-  for (const auto& [key, pair] : values) {
-    if (pair.first == pair.second) continue;
-    absl::StrAppend(&changes, "  ", key, ": ", pair.first, " -> ", pair.second, "\n");
+  const CheckpointFolder& checkpoint = (*point)->folder;
+  const v1::RunSpec saved = LoadSpec(checkpoint.spec()).value_or(earlier.spec);
+  if (const std::string key = UnfitKey(saved, spec); !key.empty()) {
+    return Refusal(spec, checkpoint.root().string(), " cannot be resumed with another ", key, ".");
   }
-  return changes;
+  if (spec.ckpt().skip_optimizer()) return absl::OkStatus();
+  if (std::error_code error;
+      saved.optim().type() != spec.optim().type() || !fs::exists(checkpoint.optimizer(), error)) {
+    return BadInput(checkpoint.root().string(), " has no state for this optimizer",
+                    saved.ckpt().weights_only() ? " (ckpt.weights_only)" : "",
+                    "; pass ckpt.skip_optimizer=true to go on from its weights with a fresh one");
+  }
+  return absl::OkStatus();
 }
 
 bool IsInside(const fs::path& path, const fs::path& folder) {
@@ -63,58 +84,68 @@ bool IsInside(const fs::path& path, const fs::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<std::optional<Trace>> FindEarlierRun(const RunFolder& folder,
-                                                    const v1::RunSpec& spec) {
+absl::StatusOr<std::optional<EarlierRun>> FindEarlierRun(const v1::RunSpec& spec) {
+  const RunFolder folder(spec.output_dir());
+  const auto checkpoints = ListCheckpoints(CheckpointsOf(spec));
   std::error_code error;
-  const bool has_result = fs::exists(folder.adapter(), error) || fs::exists(folder.model(), error);
-  if (!has_result && !fs::exists(folder.trace(), error)) return std::nullopt;
-  absl::StatusOr<Trace> trace = ReadTrace(folder.trace());
-  if (!trace.ok()) return BadInput(trace.status().message(), "\n", WaysForward(spec));
-  if (!has_result && trace->steps.empty()) return std::nullopt;
-  return *std::move(trace);
+  EarlierRun earlier = {
+      .folder = folder.root(),
+      .has_result = fs::exists(folder.adapter(), error) || fs::exists(folder.model(), error)};
+  fs::path spec_file = folder.spec();
+  if (earlier.has_result || fs::exists(folder.trace(), error)) {
+    absl::StatusOr<Trace> trace = ReadTrace(folder.trace());
+    if (!trace.ok()) return Refusal(spec, trace.status().message());
+    earlier.trace = *std::move(trace);
+  } else if (!checkpoints.empty()) {
+    const CheckpointFolder& latest = checkpoints.rbegin()->second;
+    earlier.folder = CheckpointsOf(spec);
+    earlier.trace.data = latest.ReadManifest().value_or(CheckpointManifest()).inputs;
+    spec_file = latest.spec();
+  }
+  if (!earlier.has_result && earlier.trace.steps.empty() && checkpoints.empty())
+    return std::nullopt;
+  absl::StatusOr<v1::RunSpec> before = LoadSpec(spec_file);
+  if (!before.ok()) return Refusal(spec, before.status().message());
+  earlier.spec = *std::move(before);
+  return earlier;
 }
 
-absl::Status CheckAlreadyDone(const RunFolder& folder, const Trace& trace,
-                              const v1::RunSpec& spec) {
-  const std::string root = folder.root().string();
-  const absl::StatusOr<v1::RunSpec> before = LoadSpec(folder.spec());
-  if (!before.ok()) return BadInput(before.status().message(), "\n", WaysForward(spec));
-  std::string changes = DescribeChanges(*before, spec);
-  HONE_ASSIGN_OR_RETURN(const Fingerprints data, FingerprintData(spec));
-  for (const auto& [key, hash] : data) {
-    if (trace.data.contains(key) && trace.data.at(key) != hash) {
-      absl::StrAppend(&changes, "  ", key, ": the file's contents changed\n");
-    }
+absl::StatusOr<bool> IsAlreadyDone(const EarlierRun& earlier, const v1::RunSpec& spec,
+                                   const Fingerprints& inputs, bool accept_changes) {
+  const std::string changes = DescribeChanges(earlier, spec, inputs);
+  if (!changes.empty() && !accept_changes) {
+    return Refusal(spec, earlier.folder.string(), " holds a run that differs from this one:\n",
+                   changes, "Pass --resume to go on from its checkpoint with these changes.");
   }
-  if (!changes.empty()) {
-    return BadInput(root, " holds a run that differs from this one:\n", changes, WaysForward(spec));
-  }
-  if (trace.state != v1::RUN_STATE_SUCCEEDED) {
-    return BadInput(root, " holds a run that stopped after step ", trace.steps.size(),
-                    ", and hone cannot resume a run.\n", WaysForward(spec));
-  }
-  if (std::error_code error; !fs::exists(folder.result(spec), error)) {
-    return BadInput("the run in ", root, " finished, but ", folder.result(spec).string(),
-                    " is gone.\n", WaysForward(spec));
-  }
-  return absl::OkStatus();
+  // Counting from 0 again is what an otherwise finished run was asked for.
+  const bool recounts =
+      spec.ckpt().skip_progress() && (accept_changes || !earlier.spec.ckpt().skip_progress());
+  if (earlier.has_result && !recounts && HasTakenAllSteps(earlier, spec)) return true;
+  HONE_RETURN_IF_ERROR(CheckCanGoOn(earlier, spec));
+  return false;
 }
 
 absl::StatusOr<fs::path> MoveAside(const RunFolder& folder, const v1::RunSpec& spec) {
   for (const std::string& input : {spec.model().name(), spec.tokenizer().name(), spec.data().path(),
-                                   spec.eval().data().path()}) {
+                                   spec.eval().data().path(), spec.model().lora().adapter_path()}) {
     if (IsInside(input, folder.root())) {
       return BadInput("--restart would move ", input,
                       ", which this run reads; give the run another ", FolderKey(spec), " instead");
     }
   }
-  const fs::path root = (folder.root() / "").parent_path();  // with no trailing slash
-  for (int number = 1;; ++number) {
-    const fs::path aside = absl::StrCat(root.string(), ".old-", number);
-    if (std::error_code error; fs::exists(aside, error)) continue;
-    HONE_RETURN_IF_ERROR(RenameDurably(root, aside));
-    return aside;
+  const fs::path aside = AsidePath(folder.root());
+  HONE_RETURN_IF_ERROR(RenameDurably(folder.root(), aside));
+  return aside;
+}
+
+absl::Status MoveCheckpointsAside(const v1::RunSpec& spec) {
+  const auto checkpoints = ListCheckpoints(CheckpointsOf(spec));
+  if (checkpoints.empty()) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const auto lock, FolderLock::Take(CheckpointsOf(spec)));
+  for (const auto& [step, checkpoint] : checkpoints) {
+    HONE_RETURN_IF_ERROR(RenameDurably(checkpoint.root(), AsidePath(checkpoint.root())));
   }
+  return absl::OkStatus();
 }
 
 }  // namespace hone

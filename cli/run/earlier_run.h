@@ -1,4 +1,4 @@
-// What `hone run` does about a run folder that is already there.
+// What `hone run` does about a run that is already there.
 #pragma once
 
 #include <filesystem>
@@ -12,15 +12,25 @@
 
 namespace hone {
 
-// The trace of the folder's run, or nothing if that run left nothing worth keeping.
-absl::StatusOr<std::optional<Trace>> FindEarlierRun(const RunFolder& folder,
-                                                    const v1::RunSpec& spec);
+struct EarlierRun {
+  std::filesystem::path
+      folder;  // the run folder or, if only they are left, that of its checkpoints
+  v1::RunSpec spec;
+  Trace trace;
+  bool has_result = false;
+};
 
-// OK if the earlier run finished, with these settings and this data. Otherwise the error shows
-// what differs, and the ways forward.
-absl::Status CheckAlreadyDone(const RunFolder& folder, const Trace& trace, const v1::RunSpec& spec);
+// Nothing if no run left anything worth keeping.
+absl::StatusOr<std::optional<EarlierRun>> FindEarlierRun(const v1::RunSpec& spec);
 
-// Renames the folder to the first free NAME.old-N, which it returns.
+// Whether the earlier run has taken all the steps of this one. If not, it can go on. An error shows
+// what differs, unless `accept_changes`, or why it cannot go on, and the ways forward.
+absl::StatusOr<bool> IsAlreadyDone(const EarlierRun& earlier, const v1::RunSpec& spec,
+                                   const Fingerprints& inputs, bool accept_changes);
+
+// Renames the run folder to the first free NAME.old-N, which it returns.
 absl::StatusOr<std::filesystem::path> MoveAside(const RunFolder& folder, const v1::RunSpec& spec);
+// The same for each checkpoint in `ckpt.output_dir`.
+absl::Status MoveCheckpointsAside(const v1::RunSpec& spec);
 
 }  // namespace hone

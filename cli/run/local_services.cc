@@ -18,6 +18,7 @@
 #include "common/base/files.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/spec/resolve.h"
 
 namespace hone {
 namespace {
@@ -45,23 +46,25 @@ int UsableCores() {
 
 }  // namespace
 
-absl::StatusOr<Address> LocalServices::Start() {
+absl::StatusOr<Address> LocalServices::Start(const LocalOptions& options) {
   HONE_RETURN_IF_ERROR(MakeFolders(RunFolder(spec_.output_dir()).logs()));
-  HONE_ASSIGN_OR_RETURN(const Address address, StartOrchestrator());
+  HONE_ASSIGN_OR_RETURN(const Address address, StartOrchestrator(options));
   HONE_RETURN_IF_ERROR(StartWorkers(address));
   return address;
 }
 
-absl::StatusOr<Address> LocalServices::StartOrchestrator() {
+absl::StatusOr<Address> LocalServices::StartOrchestrator(const LocalOptions& options) {
   std::array<int, 2> pipe_ends;
   if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "pipe");
   const absl::Cleanup closer = [&] { close(pipe_ends[0]); };
   // Nothing here restarts a rollout server, so there is none to wait for.
-  const absl::Status started = StartService(
-      std::string(kOrchestratorName),
-      {.program = "hone-orchestrator",
-       .arguments = {"--spec", RunFolder(spec_.output_dir()).spec(), "--rejoin-seconds", "0"},
-       .stdout_descriptor = pipe_ends[1]});
+  Launch launch = {
+      .program = "hone-orchestrator",
+      .arguments = {"--spec", RunFolder(spec_.output_dir()).spec(), "--rejoin-seconds", "0"},
+      .stdout_descriptor = pipe_ends[1]};
+  if (options.resume) launch.arguments.emplace_back("--resume");
+  if (options.discard_result) launch.arguments.emplace_back("--discard-result");
+  const absl::Status started = StartService(std::string(kOrchestratorName), std::move(launch));
   close(pipe_ends[1]);
   HONE_RETURN_IF_ERROR(started);
   const absl::StatusOr<Address> address =
@@ -87,6 +90,7 @@ absl::Status LocalServices::StartWorkers(const Address& orchestrator) {
     }
     return StartService(name, std::move(launch));
   };
+  if (!Samples(spec_)) return start("trainer", "hone-trainer", cores);
   if (spec_.placement() == v1::PLACEMENT_COLOCATED) return start("worker", "hone-worker", cores);
 
   // Processes that compute at the same time share the cores out: OpenMP crawls when oversubscribed.

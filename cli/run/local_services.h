@@ -24,6 +24,12 @@ struct LocalService {
   std::unique_ptr<ChildProcess> process;
 };
 
+// The orchestrator's flags of the same names.
+struct LocalOptions {
+  bool resume = false;
+  bool discard_result = false;
+};
+
 class LocalServices {
  public:
   // `on_exit` gets a service's name, on another thread.
@@ -31,7 +37,7 @@ class LocalServices {
       : spec_(spec), on_exit_(std::move(on_exit)) {}
 
   // The run folder must hold the spec. Returns the orchestrator's address.
-  absl::StatusOr<Address> Start();
+  absl::StatusOr<Address> Start(const LocalOptions& options);
 
   void KillAll();
 
@@ -42,7 +48,7 @@ class LocalServices {
   static std::string LogTail(const LocalService& service);
 
  private:
-  absl::StatusOr<Address> StartOrchestrator();
+  absl::StatusOr<Address> StartOrchestrator(const LocalOptions& options);
   absl::Status StartWorkers(const Address& orchestrator);
   absl::Status StartService(const std::string& name, Launch launch);
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/base/printable.h"
+#include "common/spec/resolve.h"
 
 namespace hone {
 namespace {
@@ -26,6 +27,7 @@ std::string Clock(double seconds) {
 
 std::string EvalLine(const v1::Evaluation& evaluation) {
   std::string line = absl::StrCat("eval at step ", evaluation.step(), ":");
+  if (evaluation.has_loss()) absl::StrAppendFormat(&line, "  loss %.4f", evaluation.loss());
   for (const auto& [name, value] :
        std::map<std::string, double>(evaluation.rewards().begin(), evaluation.rewards().end())) {
     absl::StrAppendFormat(&line, "  %s %.3f", name, value);
@@ -44,6 +46,11 @@ size_t TerminalWidth() {
 Progress::Progress(const v1::RunSpec& spec) : spec_(spec), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::Show(const v1::Run& run) {
+  if (run.has_resumed_step() && !shown_.has_resumed_step()) {
+    Say(absl::StrCat("resuming from the checkpoint of step ", run.resumed_step()));
+    shown_.mutable_last_step()->set_step(run.resumed_step());
+    if (run.has_last_evaluation()) *shown_.mutable_last_evaluation() = run.last_evaluation();
+  }
   if (run.has_device() && !shown_.has_device()) {
     Say(absl::StrCat("training ", spec_.model().name(), " on ", run.device()));
   }
@@ -61,12 +68,13 @@ void Progress::Show(const v1::Run& run) {
     } else if (step % spec_.log().interval() == 0 || step == run.total_steps()) {
       Say(StepLine(run));
     }
-  } else if (step == 0 && terminal_) {
+  } else if (step == run.resumed_step() && terminal_) {
     const bool evaluating = spec_.has_eval() && !run.has_first_evaluation();
     SetLiveLine(run.state() == v1::RUN_STATE_STARTING  ? "loading the model"
                 : run.state() != v1::RUN_STATE_RUNNING ? ""
-                : evaluating                           ? "evaluating"
-                                                       : "sampling step 1");
+                : evaluating
+                    ? "evaluating"
+                    : absl::StrCat(Samples(spec_) ? "sampling" : "training", " step ", step + 1));
   }
   if (run.has_last_evaluation() &&
       (!shown_.has_last_evaluation() ||
@@ -86,7 +94,8 @@ std::string Progress::StepLine(const v1::Run& run) const {
   const int64_t step = run.last_step().step();
   std::string line = absl::StrCat("step ", step);
   if (run.has_total_steps()) absl::StrAppend(&line, "/", run.total_steps());
-  absl::StrAppendFormat(&line, "  reward %.3f  %.0f tokens/s", run.last_step().reward(),
+  absl::StrAppendFormat(&line, "  %s %.3f  %.0f tokens/s", Samples(spec_) ? "reward" : "loss",
+                        Samples(spec_) ? run.last_step().reward() : run.last_step().loss(),
                         tokens / seconds);
   if (run.has_total_steps()) {
     const double left = (run.total_steps() - step) * seconds / recent_steps_.size();

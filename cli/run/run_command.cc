@@ -1,9 +1,10 @@
 #include <iostream>
 
-#include "absl/strings/str_format.h"
 #include "cli/run/commands.h"
 #include "cli/run/earlier_run.h"
+#include "cli/run/result_text.h"
 #include "cli/run/supervisor.h"
+#include "common/artifacts/resume_point.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/spec/load.h"
@@ -13,41 +14,45 @@
 namespace hone {
 namespace {
 
-void PinRevision(const ModelFolder& model, v1::RunSpec& spec) {
-  if (!model.commit.empty()) spec.mutable_model()->set_revision(model.commit);
+void ReportFinished(const EarlierRun& earlier, const v1::RunSpec& spec) {
+  std::cerr << Printable(earlier.folder.string()) << " has already finished; raise max_steps or "
+            << "epochs to go on, or pass --restart to run it again\n";
+  const std::vector<v1::Evaluation>& evaluations = earlier.trace.evaluations;
+  evaluations.empty() ? PrintResult(spec, {}, {})
+                      : PrintResult(spec, evaluations.front(), evaluations.back());
 }
 
-void PrintResult(const v1::RunSpec& spec, const v1::Evaluation& first, const v1::Evaluation& last) {
-  if (last.step() > first.step()) {
-    for (const v1::RewardSpec& reward : spec.eval().rewards()) {
-      const std::string& name = reward.name();
-      if (!first.rewards().contains(name) || !last.rewards().contains(name)) continue;
-      std::cout << absl::StrFormat("eval %s: %.3f before, %.3f after step %d\n", Printable(name),
-                                   first.rewards().at(name), last.rewards().at(name), last.step());
-    }
+// Pins the model's revision, and fetches its weights. Returns false if there is nothing to train.
+absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rerun,
+                             v1::RunSpec& spec) {
+  v1::ModelSpec& model = *spec.mutable_model();
+  // The hub's branch may have moved on since.
+  if (earlier && model.revision().empty() && earlier->spec.model().has_revision() &&
+      earlier->spec.model().name() == model.name()) {
+    model.set_revision(earlier->spec.model().revision());
   }
-  const std::filesystem::path result = RunFolder(spec.output_dir()).result(spec);
-  std::cout << result.filename().string() << ": " << Printable(result.string()) << "\n";
-}
-
-absl::Status ReportEarlierRun(const RunFolder& folder, const Trace& trace, v1::RunSpec spec) {
   HONE_ASSIGN_OR_RETURN(const RunInputs inputs, OpenRunInputs(spec));
-  PinRevision(inputs.model, spec);
-  HONE_RETURN_IF_ERROR(CheckAlreadyDone(folder, trace, spec));
-  std::cerr << Printable(folder.root().string()) << " has already finished, with the same settings "
-            << "and data; pass --restart to run it again\n";
-  if (trace.evaluations.empty()) {
-    PrintResult(spec, {}, {});
-  } else {
-    PrintResult(spec, trace.evaluations.front(), trace.evaluations.back());
+  if (!inputs.model.commit.empty()) model.set_revision(inputs.model.commit);
+  if (earlier) {
+    HONE_ASSIGN_OR_RETURN(const bool done, IsAlreadyDone(*earlier, spec, inputs.fingerprints,
+                                                         rerun == Rerun::kResume));
+    if (done) return false;
+  } else if (spec.ckpt().resume_step() >= 0) {
+    if (rerun == Rerun::kRestart) return BadInput("ckpt.resume_step does not work with --restart");
+    HONE_RETURN_IF_ERROR(FindResumePoint(spec).status());
   }
-  return absl::OkStatus();
+  HONE_RETURN_IF_ERROR(FetchWeights(spec, inputs));
+  return true;
 }
 
-absl::Status Train(const v1::RunSpec& spec) {
-  const LocalRunOutcome outcome = RunLocally(spec);
+absl::Status Train(const v1::RunSpec& spec, bool resume) {
+  const LocalRunOutcome outcome = RunLocally(spec, {.resume = resume});
   const v1::Run& run = outcome.run;
   if (run.has_result_path()) PrintResult(spec, run.first_evaluation(), run.last_evaluation());
+  if (run.state() != v1::RUN_STATE_SUCCEEDED && run.has_checkpoint_step()) {
+    std::cerr << "run it again to go on from the checkpoint of step " << run.checkpoint_step()
+              << "\n";
+  }
   if (!outcome.status.ok() || run.state() == v1::RUN_STATE_SUCCEEDED) return outcome.status;
   if (!run.has_result_path()) return absl::CancelledError("stopped before the first step ended");
   // Stopping is how a run with no set length ends.
@@ -59,7 +64,7 @@ absl::Status Train(const v1::RunSpec& spec) {
 }  // namespace
 
 absl::Status RunCommand(const std::filesystem::path& spec_file,
-                        std::span<const std::string> overrides, bool restart) {
+                        std::span<const std::string> overrides, Rerun rerun) {
   HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, LoadSpec(spec_file, overrides));
   const RunFolder folder(spec.output_dir());
   HONE_RETURN_IF_ERROR(folder.CheckIsOurs());
@@ -71,29 +76,34 @@ absl::Status RunCommand(const std::filesystem::path& spec_file,
     if (std::filesystem::exists(folder.state(), error)) {
       HONE_RETURN_IF_ERROR(FolderLock::Take(folder.state()).status());
     }
-    if (!restart) {
-      HONE_ASSIGN_OR_RETURN(const std::optional<Trace> earlier, FindEarlierRun(folder, spec));
-      if (earlier) return ReportEarlierRun(folder, *earlier, spec);
-    }
+  }
+  const bool restart = rerun == Rerun::kRestart;
+  std::optional<EarlierRun> earlier;
+  if (!restart) {
+    HONE_ASSIGN_OR_RETURN(earlier, FindEarlierRun(spec));
   }
 
   // Nothing is created, moved or removed until the inputs are known to be good.
-  HONE_ASSIGN_OR_RETURN(const ModelFolder model, CheckInputsAndFetchWeights(spec));
-  PinRevision(model, spec);
+  HONE_ASSIGN_OR_RETURN(const bool has_work, Prepare(earlier, rerun, spec));
+  if (!has_work) {
+    ReportFinished(*earlier, spec);
+    return absl::OkStatus();
+  }
   if (restart && lock != nullptr && !std::filesystem::is_empty(folder.root(), error)) {
     HONE_ASSIGN_OR_RETURN(const std::filesystem::path aside, MoveAside(folder, spec));
     std::cerr << "moved the earlier run to " << Printable(aside.string()) << "\n";
     lock.reset();
   }
+  if (restart) HONE_RETURN_IF_ERROR(MoveCheckpointsAside(spec));
   if (lock == nullptr) {
     HONE_ASSIGN_OR_RETURN(lock, FolderLock::Take(folder.root()));
     if (!std::filesystem::is_empty(folder.root(), error)) {
       return BadInput(folder.root().string(), " was filled by something else while this run began");
     }
   }
-  folder.RemoveFalseStart();
+  if (!earlier) folder.RemoveFalseStart();
   HONE_RETURN_IF_ERROR(folder.Create(SpecToYaml(spec)));
-  return Train(spec);
+  return Train(spec, earlier.has_value());
 }
 
 }  // namespace hone

@@ -43,8 +43,8 @@ class Supervisor {
         progress_(spec),
         services_(spec, [&events](const std::string& name) { events.Push(ServiceExited{name}); }) {}
 
-  LocalRunOutcome Run() {
-    const absl::StatusOr<Address> address = services_.Start();
+  LocalRunOutcome Run(const LocalOptions& options) {
+    const absl::StatusOr<Address> address = services_.Start(options);
     if (address.ok()) Follow(*address);
     services_.KillAll();
     progress_.Finish();
@@ -135,7 +135,8 @@ class Supervisor {
   absl::Status Verdict() const {
     if (run_.state() == v1::RUN_STATE_SUCCEEDED) return absl::OkStatus();
     if (!run_.has_end_time()) {
-      if (stop_signals_ > 1) return absl::AbortedError("stopped at once; no weights were saved");
+      if (stop_signals_ > 1)
+        return absl::AbortedError("stopped at once; the steps since the last checkpoint are lost");
       const LocalService& orchestrator = *services_.Find(kOrchestratorName);
       const bool exited = std::ranges::count(exited_, orchestrator.name) > 0;
       const absl::Status lost =
@@ -171,13 +172,13 @@ class Supervisor {
 
 }  // namespace
 
-LocalRunOutcome RunLocally(const v1::RunSpec& spec) {
+LocalRunOutcome RunLocally(const v1::RunSpec& spec, const LocalOptions& options) {
   auto& events = *new Mailbox<Event>;  // the signal thread outlives this call
   OnStopSignal([&events] { events.Push(StopSignal{}); });
   // A closed pipe, as in `hone run ... 2>&1 | head`, must not cost the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);  // if it was inherited as ignored, exit statuses would be lost
-  return Supervisor(spec, events).Run();
+  return Supervisor(spec, events).Run(options);
 }
 
 }  // namespace hone

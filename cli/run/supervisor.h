@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "cli/run/local_services.h"
 #include "hone/v1/runs.pb.h"
 #include "hone/v1/spec.pb.h"
 
@@ -19,6 +20,6 @@ struct LocalRunOutcome {
 
 // The run folder must hold the spec. It takes over the stop signals, so call it once, from the
 // main thread.
-LocalRunOutcome RunLocally(const v1::RunSpec& spec);
+LocalRunOutcome RunLocally(const v1::RunSpec& spec, const LocalOptions& options);
 
 }  // namespace hone

@@ -97,6 +97,7 @@ absl::StatusOr<v1::RunSpec> WriteBenchInputs(const ModelShape& shape, const Work
   spec.set_name("bench");
   spec.set_output_dir((folder / "run").string());
   spec.set_max_steps(kSteps);
+  spec.mutable_ckpt()->set_enabled(false);
   spec.mutable_model()->set_name(model.string());
   spec.mutable_model()->set_seq_len(workload.prompt_len + workload.completion_len);
   spec.mutable_model()->mutable_lora()->set_rank(16);

@@ -45,6 +45,19 @@ void RunFolder::RemoveFalseStart() const {
   for (const Path& path : {trace(), logs(), rollouts(), state()}) fs::remove_all(path, ignored);
 }
 
+fs::path CheckpointsOf(const v1::RunSpec& spec) {
+  const std::string& own = spec.ckpt().output_dir();
+  return own.empty() ? fs::path(spec.output_dir()) / "checkpoints" : fs::path(own);
+}
+
+fs::path AsidePath(const fs::path& path) {
+  const fs::path plain = (path / "").parent_path();  // with no trailing slash
+  for (int number = 1;; ++number) {
+    fs::path aside = absl::StrCat(plain.string(), ".old-", number);
+    if (std::error_code error; !fs::exists(aside, error)) return aside;
+  }
+}
+
 absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const fs::path& folder) {
   if (const absl::Status made = MakeFolders(folder); !made.ok()) return BadInput(made.message());
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -39,6 +39,7 @@ class RunFolder {
   Path state() const { return root_ / "state"; }
   Path adapter() const { return root_ / "adapter"; }
   Path model() const { return root_ / "model"; }
+  Path merged() const { return root_ / "merged"; }
   Path result(const v1::RunSpec& spec) const {
     return spec.model().has_lora() ? adapter() : model();
   }
@@ -63,5 +64,10 @@ class RunFolder {
 
   Path root_;
 };
+
+std::filesystem::path CheckpointsOf(const v1::RunSpec& spec);
+
+// The first free NAME.old-N.
+std::filesystem::path AsidePath(const std::filesystem::path& path);
 
 }  // namespace hone

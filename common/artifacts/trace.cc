@@ -1,10 +1,16 @@
 #include "common/artifacts/trace.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cmath>
 #include <map>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/base/files.h"
 #include "common/base/json.h"
 #include "common/base/status.h"
 #include "google/protobuf/json/json.h"
@@ -36,8 +42,10 @@ std::string SummaryLine(std::string_view event, const Summary& summary) {
       line[key] = reflection.GetDouble(summary, field);
     }
   }
-  line["rewards"] =
-      std::map<std::string, double>(summary.rewards().begin(), summary.rewards().end());
+  if (!summary.rewards().empty()) {
+    line["rewards"] =
+        std::map<std::string, double>(summary.rewards().begin(), summary.rewards().end());
+  }
   return DumpJson(line);
 }
 
@@ -59,6 +67,7 @@ absl::Status ReadLine(const std::string& text, Trace& trace) try {
     }
     trace.data = line.at("sha256").get<Fingerprints>();
   } else if (event == "run_finish") {
+    if (line.contains("result")) trace.result_step = line.at("steps").get<int64_t>();
     const std::string state = absl::AsciiStrToUpper(line.at("state").get<std::string>());
     if (!v1::RunState_Parse(absl::StrCat(kStatePrefix, state), &trace.state)) {
       return BadInput("unknown state");
@@ -76,7 +85,8 @@ std::string StateWord(v1::RunState state) {
 }
 
 absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path,
-                                               const v1::RunSpec& spec, const Fingerprints& data) {
+                                               const v1::RunSpec& spec, const Fingerprints& data,
+                                               std::optional<int64_t> resumed_step) {
   Json line = Event("run_start");
   line["format_version"] = kTraceFormatVersion;
   line["hone_version"] = HONE_VERSION;
@@ -84,9 +94,28 @@ absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path
   line["model"] = spec.model().name();
   if (spec.model().has_revision()) line["revision"] = spec.model().revision();
   line["sha256"] = data;
-  TraceWriter writer(path);
-  HONE_RETURN_IF_ERROR(writer.Append(DumpJson(line)));
-  return writer;
+  std::string kept;
+  std::ifstream earlier(path);
+  for (std::string text; resumed_step && std::getline(earlier, text) && !earlier.eof();) {
+    const Json old = ParseJson(text).value_or(Json());
+    const Json& step = Member(old, "step");
+    // Step 0 is evaluated again, since `ckpt.skip_progress` gives it other weights.
+    if (*resumed_step > 0 && step.is_number() && step <= *resumed_step)
+      absl::StrAppend(&kept, text, "\n");
+    if (Member(old, "event") != "run_start") continue;
+    line["time"] = Member(old, "time");
+    if (Member(old, "resumed").is_array()) line["resumed"] = old["resumed"];
+  }
+  if (resumed_step) line["resumed"].push_back(*resumed_step);
+  HONE_RETURN_IF_ERROR(WriteFileAtomically(path, absl::StrCat(DumpJson(line), "\n", kept)));
+  return TraceWriter(path);
+}
+
+absl::Status TraceWriter::Sync() const {
+  const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  return fsync(descriptor) == 0 ? absl::OkStatus()
+                                : absl::ErrnoToStatus(errno, "cannot write " + path_.string());
 }
 
 absl::Status TraceWriter::Step(const v1::StepSummary& step) {
@@ -116,6 +145,12 @@ absl::Status TraceWriter::Finish(const v1::Run& run) {
 absl::Status TraceWriter::Append(const std::string& line) {
   if (file_ << line << '\n' << std::flush) return absl::OkStatus();
   return absl::ErrnoToStatus(errno != 0 ? errno : EIO, "cannot write " + path_.string());
+}
+
+double EvaluationScore(const v1::Evaluation& evaluation) {
+  if (!evaluation.has_trained_tokens()) return evaluation.reward();
+  // A loss that is not finite is null in the trace.
+  return evaluation.has_loss() && std::isfinite(evaluation.loss()) ? -evaluation.loss() : -HUGE_VAL;
 }
 
 absl::StatusOr<Trace> ReadTrace(const std::filesystem::path& path) {

@@ -3,12 +3,13 @@
 
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/artifacts/fingerprint.h"
+#include "common/artifacts/checkpoint.h"
 #include "hone/v1/runs.pb.h"
 #include "hone/v1/spec.pb.h"
 
@@ -19,16 +20,21 @@ std::string StateWord(v1::RunState state);
 
 class TraceWriter {
  public:
-  // Writes `run_start`.
+  // Writes `run_start`. Of a trace that is there, it keeps the steps and evaluations up to
+  // `resumed_step`, if that is given.
   static absl::StatusOr<TraceWriter> Start(const std::filesystem::path& path,
-                                           const v1::RunSpec& spec, const Fingerprints& data);
+                                           const v1::RunSpec& spec, const Fingerprints& data,
+                                           std::optional<int64_t> resumed_step);
 
   absl::Status Step(const v1::StepSummary& step);
   absl::Status Eval(const v1::Evaluation& evaluation);
   absl::Status Finish(const v1::Run& run);
+  // Waits until the lines so far are on the disk.
+  absl::Status Sync() const;
 
  private:
-  explicit TraceWriter(const std::filesystem::path& path) : path_(path), file_(path) {}
+  explicit TraceWriter(const std::filesystem::path& path)
+      : path_(path), file_(path, std::ios::app) {}
   absl::Status Append(const std::string& line);
 
   std::filesystem::path path_;
@@ -40,7 +46,13 @@ struct Trace {
   std::vector<v1::StepSummary> steps;
   std::vector<v1::Evaluation> evaluations;
   v1::RunState state = v1::RUN_STATE_UNSPECIFIED;  // of `run_finish`, if the run got that far
+  std::optional<int64_t> result_step;              // set if that line names a result
+
+  int64_t last_step() const { return steps.empty() ? 0 : steps.back().step(); }
 };
+
+// Higher is better: the reward or, in SFT, the negated loss.
+double EvaluationScore(const v1::Evaluation& evaluation);
 
 // A last line that a crash cut short is left out.
 absl::StatusOr<Trace> ReadTrace(const std::filesystem::path& path);

@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/base/atomic_file.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -18,19 +19,6 @@ namespace fs = std::filesystem;
 absl::Status LastError(std::string_view action, const fs::path& path) {
   const int error = errno;
   return absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", path.string()));
-}
-
-absl::Status WriteAndSync(const fs::path& path, std::span<const std::string_view> pieces) {
-  std::FILE* file = std::fopen(path.c_str(), "wbe");
-  if (file == nullptr) return LastError("create", path);
-  const absl::Cleanup closer = [file] { std::fclose(file); };
-  for (const std::string_view piece : pieces) {
-    if (std::fwrite(piece.data(), 1, piece.size(), file) != piece.size()) {
-      return LastError("write", path);
-    }
-  }
-  if (std::fflush(file) != 0 || fsync(fileno(file)) != 0) return LastError("write", path);
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -55,10 +43,9 @@ absl::Status MakeFolders(const fs::path& path) {
 }
 
 absl::Status WriteFileAtomically(const fs::path& path, std::span<const std::string_view> pieces) {
-  const fs::path temporary = absl::StrCat(path.string(), ".", gettid(), ".tmp");
-  const absl::Cleanup remover = [&temporary] { unlink(temporary.c_str()); };
-  HONE_RETURN_IF_ERROR(WriteAndSync(temporary, pieces));
-  return RenameDurably(temporary, path);
+  AtomicFile file(path);
+  for (const std::string_view piece : pieces) HONE_RETURN_IF_ERROR(file.Append(piece));
+  return file.Commit();
 }
 
 absl::Status WriteFileAtomically(const fs::path& path, std::string_view contents) {

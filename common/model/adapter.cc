@@ -1,11 +1,12 @@
 #include "common/model/adapter.h"
 
 #include "common/base/status.h"
+#include "common/hub/adapter_layout.h"
 
 namespace hone {
 namespace {
 
-// Lists a site's modules, and adds its stack of A and then each B to `stacks`.
+// Lists a site's modules, and adds to `stacks` its stack of A, and then each B and magnitude.
 AdapterSite PlanSite(const FusedModules& fused, const AdapterConfig& config,
                      std::vector<Stack>& stacks) {
   AdapterSite site = {.rank = config.rank, .scale = config.scale};
@@ -16,6 +17,8 @@ AdapterSite PlanSite(const FusedModules& fused, const AdapterConfig& config,
     if (!config.adapts || config.adapts(module.name)) {
       stacks[a].parts.push_back({LoraTensorName(module.name, 'A'), config.rank});
       stacks.push_back({{{LoraTensorName(module.name, 'B'), module.rows}}, config.rank});
+      if (config.dora)
+        stacks.push_back({.parts = {{MagnitudeName(module.name), module.rows}}, .exact = true});
       site.modules.push_back({.first_output = output, .outputs = module.rows});
     }
     output += module.rows;
@@ -25,15 +28,12 @@ AdapterSite PlanSite(const FusedModules& fused, const AdapterConfig& config,
 
 }  // namespace
 
-std::string LoraTensorName(const std::string& module, char which) {
-  return "base_model.model." + module + ".lora_" + which + ".weight";
-}
-
 absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
                                                        const AdapterConfig& config,
                                                        const WeightLoader& loader) {
   auto adapter = std::make_unique<Adapter>();
   adapter->layers_.resize(model.layers);
+  const bool plain = !config.dora && loader.backend.kernels->FinishesProjections(config.rank);
   for (int64_t layer = 0; layer < model.layers; ++layer) {
     auto& sites = adapter->layers_[layer];
     const auto fused = LayerModules(model, layer);
@@ -42,38 +42,49 @@ absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
 
     HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks));
     auto weight = weights.begin();
-    for (AdapterSite& site : sites) {
+    for (size_t i = 0; i < sites.size(); ++i) {
+      AdapterSite& site = sites[i];
       const Weight& a = *weight++;
       if (site.modules.empty()) continue;
-      const bool plain = loader.backend.kernels->FinishesProjections(config.rank);
       site.a = loader.Project(a);
       if (plain) site.a_value = a.value;
+      std::vector<Dora::Module> magnitudes;
       for (AdapterSite::Module& module : site.modules) {
-        if (plain) site.b_values.push_back({module.first_output, weight->value});
-        module.b = loader.Project(*weight++);
+        const Weight& b = *weight++;
+        if (plain) site.b_values.push_back({module.first_output, b.value});
+        if (config.dora) magnitudes.push_back({module.first_output, b.value, *weight++});
+        module.b = loader.Project(b);
       }
+      if (!config.dora) continue;
+      adapter->doras_.push_back(&site.dora.emplace(a.value, std::move(magnitudes), config.scale,
+                                                   fused[i].Weights().Shape()[0]));
     }
   }
   return adapter;
 }
 
-void Adapter::StackOn(const std::function<const Matrix&(int64_t layer, Site site)>& base,
-                      StackSide side) {
+void Adapter::Attach(const BaseMatrices& base, StackSide side) {
   for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
     for (int index = 0; index < kSiteCount; ++index) {
       AdapterSite& site = layers_[layer][index];
-      if (!site.a_value.defined()) continue;
-      site.stacked = base(layer, static_cast<Site>(index)).Stack(site.a_value.size(0), side);
+      const std::shared_ptr<const Matrix> matrix = base(layer, static_cast<Site>(index));
+      if (site.dora) site.dora->Attach(matrix);
+      if (site.a_value.defined()) site.stacked = matrix->Stack(site.a_value.size(0), side);
       if (!site.stacked) continue;
       stacked_from_.push_back(site.a_value);
       stacked_to_.push_back(site.stacked->added_rows);
     }
   }
-  Restack();
+  Refresh();
 }
 
-void Adapter::Restack() const {
+void Adapter::Refresh() const {
   if (!stacked_to_.empty()) at::_foreach_copy_(stacked_to_, stacked_from_);
+  for (const Dora* dora : doras_) dora->Refresh();
+}
+
+void Adapter::ResetMagnitudes() const {
+  for (const Dora* dora : doras_) dora->ResetMagnitudes();
 }
 
 }  // namespace hone

@@ -6,13 +6,16 @@
 #include <memory>
 #include <vector>
 
-#include "common/model/layer_layout.h"
+#include "common/model/dora.h"
+#include "common/model/dropout.h"
+#include "common/model/parameters.h"
 
 namespace hone {
 
 struct AdapterConfig {
   int64_t rank = 0;
   float scale = 0;
+  bool dora = false;
   // Given a module's full name. Unset adapts every projection.
   std::function<bool(const std::string&)> adapts;
 };
@@ -35,10 +38,9 @@ struct AdapterSite {
   std::vector<Projected::Module> b_values;
   // A copy of A beside the base matrix, if the adapter was stacked on it.
   std::optional<StackedMatrix> stacked;
-};
 
-// PEFT's name for a module's matrix, where `which` is 'A' or 'B'.
-std::string LoraTensorName(const std::string& module, char which);
+  std::optional<Dora> dora;
+};
 
 class Adapter {
  public:
@@ -48,14 +50,18 @@ class Adapter {
 
   const AdapterSite& site(int64_t layer, Site site) const { return layers_[layer][site]; }
 
-  // Copies each A beside its base matrix, where that has room, so that one product serves both.
-  // The adapter may then be used with that base alone. Below suits training, and above sampling.
-  void StackOn(const std::function<const Matrix&(int64_t layer, Site site)>& base, StackSide side);
+  using BaseMatrices = std::function<std::shared_ptr<const Matrix>(int64_t layer, Site site)>;
+  // Ties it to one base, which DoRA needs. Each A is also copied beside its base matrix, where that
+  // has room, so that one product serves both. Below suits training, and above sampling.
+  void Attach(const BaseMatrices& base, StackSide side);
   // Call it whenever the weights have changed.
-  void Restack() const;
+  void Refresh() const;
+  // See Dora::ResetMagnitudes. It changes the weights.
+  void ResetMagnitudes() const;
 
  private:
   std::vector<std::array<AdapterSite, kSiteCount>> layers_;
+  std::vector<const Dora*> doras_;
   std::vector<Tensor> stacked_from_;
   std::vector<Tensor> stacked_to_;
 };
@@ -65,6 +71,7 @@ struct AdapterRows {
   int64_t begin = 0;
   int64_t end = 0;
   const Adapter* adapter = nullptr;
+  const Dropout* dropout = nullptr;  // of just these rows
 };
 
 }  // namespace hone

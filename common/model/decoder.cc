@@ -4,13 +4,6 @@
 
 namespace hone {
 
-LmHead::LmHead(const Kernels* kernels, RmsNorm norm, std::shared_ptr<Projection> projection,
-               int64_t vocab)
-    : kernels_(kernels),
-      norm_(std::move(norm)),
-      projection_(std::move(projection)),
-      vocab_(vocab) {}
-
 Normed LmHead::Norm(const Stream& stream, const Tensor& rows) const {
   const auto select = [&](const Tensor& x) {
     return rows.defined() && x.defined() ? x.index_select(0, rows) : x;
@@ -46,31 +39,31 @@ Tensor LmHead::NormBackward(const Tensor& normed_slope, const Tensor& scale,
 }
 
 absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Load(const ModelConfig& config,
-                                                       const WeightLoader& loader) {
-  auto decoder = std::make_unique<Decoder>();
+                                                       const WeightLoader& loader,
+                                                       const Decoder* base) {
+  auto decoder = base != nullptr ? std::make_unique<Decoder>(*base) : std::make_unique<Decoder>();
   decoder->config_ = config;
   decoder->backend_ = loader.backend;
   decoder->inverse_frequencies_ = ToDevice(config.rope.inverse_frequencies, loader.backend.device);
 
-  {
-    const auto table = [&](const char* name) {
-      return Stack{{{name, config.vocab}}, config.hidden};
-    };
-    const Stack stacks[] = {table("model.embed_tokens.weight"),
-                            {{{"model.norm.weight", config.hidden}}},
-                            config.tied_embeddings ? Stack{} : table("lm_head.weight")};
-    HONE_ASSIGN_OR_RETURN(std::vector<Weight> weights, loader.LoadLayer(stacks));
-    const auto project = [&](Weight& weight) {
-      return std::make_shared<Projection>(loader.Project(std::move(weight)));
-    };
-    decoder->embedding_ = project(weights[0]);
-    decoder->head_ =
-        LmHead(loader.backend.kernels, {weights[1], config.norm_epsilon},
-               config.tied_embeddings ? decoder->embedding_ : project(weights[2]), config.vocab);
-  }
+  LmHead& head = decoder->head_;
+  head.kernels_ = loader.backend.kernels;
+  head.vocab_ = config.vocab;
+  HONE_ASSIGN_OR_RETURN(std::vector<Weight> weights, loader.LoadLayer(OuterStacks(config)));
+  const auto project = [&](Weight& weight, std::shared_ptr<Projection>& target) {
+    if (!weight.value.defined()) return;
+    target = std::make_shared<Projection>(loader.Project(std::move(weight)));
+  };
+  project(weights[0], decoder->embedding_);
+  if (weights[1].value.defined()) head.norm_ = {weights[1], config.norm_epsilon};
+  project(weights[2], head.projection_);
+  if (config.tied_embeddings) head.projection_ = decoder->embedding_;
+
+  decoder->layers_.resize(config.layers);
   for (int64_t index = 0; index < config.layers; ++index) {
-    HONE_ASSIGN_OR_RETURN(DecoderLayer layer, DecoderLayer::Load(config, index, loader));
-    decoder->layers_.push_back(std::move(layer));
+    HONE_ASSIGN_OR_RETURN(decoder->layers_[index],
+                          DecoderLayer::Load(config, index, loader,
+                                             base != nullptr ? &base->layers_[index] : nullptr));
   }
   return decoder;
 }
@@ -93,9 +86,8 @@ Pass Decoder::BeginPass(Tensor tokens, const Tensor& positions, const Adapter* a
 }
 
 void Decoder::Carry(Adapter& adapter, StackSide side) const {
-  adapter.StackOn([this](int64_t layer,
-                         Site site) -> const Matrix& { return layers_[layer].linear(site).base(); },
-                  side);
+  adapter.Attach([this](int64_t layer, Site site) { return layers_[layer].linear(site).base(); },
+                 side);
 }
 
 Stream Decoder::Embed(const Pass& pass) const {

@@ -14,10 +14,6 @@ namespace hone {
 // The final norm and the product with the vocabulary, on the rows that predict a token.
 class LmHead {
  public:
-  LmHead() = default;
-  LmHead(const Kernels* kernels, RmsNorm norm, std::shared_ptr<Projection> projection,
-         int64_t vocab);
-
   // rows: int64 indexes into the stream, or undefined for all of it.
   Normed Norm(const Stream& stream, const Tensor& rows) const;
   // [rows, vocab], fp32, in `buffer` if that is given.
@@ -32,6 +28,8 @@ class LmHead {
   Tensor NormBackward(const Tensor& normed_slope, const Tensor& scale, const Normed& input) const;
 
  private:
+  friend class Decoder;
+
   const Kernels* kernels_ = nullptr;
   RmsNorm norm_;
   std::shared_ptr<Projection> projection_;
@@ -41,12 +39,14 @@ class LmHead {
 // Frozen, it is immutable and may be shared between threads.
 class Decoder {
  public:
+  // `base` is needed with `loader.replacements`, and shares the weights that are not replaced.
   static absl::StatusOr<std::unique_ptr<Decoder>> Load(const ModelConfig& config,
-                                                       const WeightLoader& loader);
+                                                       const WeightLoader& loader,
+                                                       const Decoder* base = nullptr);
 
   const ModelConfig& config() const { return config_; }
   const Backend& backend() const { return backend_; }
-  bool trainable() const { return embedding_->grad.defined(); }
+  bool trains_embedding() const { return embedding_->grad.defined(); }
 
   // A pass with no attention planned yet. `adapter` may be null.
   Pass BeginPass(const std::vector<int64_t>& tokens, const std::vector<int64_t>& positions,
@@ -56,7 +56,7 @@ class Decoder {
   AttentionShape attention_shape() const {
     return {config_.heads, config_.kv_heads, config_.head_dim, backend_.device};
   }
-  // See Adapter::StackOn.
+  // See Adapter::Attach.
   void Carry(Adapter& adapter, StackSide side) const;
 
   Stream Embed(const Pass& pass) const;

@@ -3,53 +3,43 @@
 #include "common/base/status.h"
 
 namespace hone {
-namespace {
-
-constexpr int kNorms = 4;  // the first of a layer's stacks
-
-}  // namespace
-
-std::vector<Stack> DecoderLayer::Stacks(const ModelConfig& config, int64_t index) {
-  const auto norm = [&](const char* name, int64_t size) {
-    return Stack{{{absl::StrCat(LayerPrefix(index), name, ".weight"), size}}};
-  };
-  std::vector<Stack> stacks = {
-      norm("input_layernorm", config.hidden), norm("post_attention_layernorm", config.hidden),
-      config.qk_norm ? norm("self_attn.q_norm", config.head_dim) : Stack{},
-      config.qk_norm ? norm("self_attn.k_norm", config.head_dim) : Stack{}};
-  for (const FusedModules& fused : LayerModules(config, index)) {
-    stacks.push_back(fused.Weights());
-    stacks.push_back(fused.Biases());
-  }
-  return stacks;
-}
 
 absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64_t index,
-                                                const WeightLoader& loader) {
+                                                const WeightLoader& loader,
+                                                const DecoderLayer* base) {
   const Kernels& kernels = *loader.backend.kernels;
   const auto sites = LayerModules(config, index);
-  std::vector<Stack> stacks = Stacks(config, index);
-  for (int site = 0; loader.quantized && site < kSiteCount; ++site) stacks[kNorms + 2 * site] = {};
+  std::vector<Stack> stacks = LayerStacks(config, index);
+  for (int site = 0; loader.quantized && site < kSiteCount; ++site)
+    stacks[kLayerNorms + 2 * site] = {};
   HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks));
-  DecoderLayer layer;
-  layer.backend_ = loader.backend;
-  layer.index_ = index;
-  layer.heads_ = {.heads = config.heads, .kv_heads = config.kv_heads, .dim = config.head_dim};
+
+  DecoderLayer layer = base != nullptr ? *base : DecoderLayer();
+  if (base == nullptr) {
+    layer.backend_ = loader.backend;
+    layer.index_ = index;
+    layer.heads_ = {.heads = config.heads, .kv_heads = config.kv_heads, .dim = config.head_dim};
+  }
   auto weight = weights.begin();
   for (RmsNorm* target :
        {&layer.attention_norm_, &layer.mlp_norm_, &layer.heads_.q_norm, &layer.heads_.k_norm}) {
-    *target = {*weight++, config.norm_epsilon};
+    if (base == nullptr || weight->value.defined()) *target = {*weight, config.norm_epsilon};
+    ++weight;
   }
   for (int site = 0; site < kSiteCount; ++site, weight += 2) {
     const Stack stack = sites[site].Weights();
-    Projection base = {.grad = weight->grad};
+    Projection matrix = {.grad = weight->grad};
     if (loader.quantized) {
-      HONE_ASSIGN_OR_RETURN(base.matrix, loader.quantized(stack));
-    } else {
-      base.matrix = kernels.LayerMatrix(weight->value, /*frozen=*/!weight->grad.defined());
+      HONE_ASSIGN_OR_RETURN(matrix.matrix, loader.quantized(stack));
+    } else if (weight->value.defined()) {
+      const bool frozen = !weight->grad.defined() && loader.replaceable == nullptr;
+      matrix.matrix = kernels.LayerMatrix(weight->value, frozen);
     }
-    layer.linears_[site] = Linear(kernels, index, static_cast<Site>(site), stack.Shape()[0],
-                                  std::move(base), weight[1]);
+    Linear& linear = layer.linears_[site];
+    if (base == nullptr)
+      linear = Linear(kernels, index, static_cast<Site>(site), stack.Shape()[0], {}, {});
+    if (matrix.matrix) linear.Replace(std::move(matrix));
+    if (weight[1].value.defined()) linear.Replace(weight[1]);
   }
   return layer;
 }
@@ -84,6 +74,7 @@ Tensor DecoderLayer::Attend(const Pass& pass, Saved& saved) const {
 Tensor DecoderLayer::Backward(const Tensor& grad, const Pass& pass, const Saved& saved,
                               bool need_input) const {
   const Kernels& kernels = *backend_.kernels;
+  need_input |= attention_norm_.weight.grad.defined();
   const auto back = [&](Site site, const Tensor& g, bool needed = true) {
     return linears_[site].Backward(g, pass.adapters, saved.linears[site], needed);
   };

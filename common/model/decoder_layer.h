@@ -8,6 +8,15 @@
 
 namespace hone {
 
+// The parts of a layer whose activations are let go, and computed again for the backward pass.
+struct Recomputed {
+  bool norms = false;
+  bool attention_inputs = false;
+  bool attention = false;
+  bool mlp = false;
+  bool middle = false;  // the stream between the two halves; it needs `norms`
+};
+
 class DecoderLayer {
  public:
   // What Backward needs from Forward.
@@ -19,14 +28,22 @@ class DecoderLayer {
     Attended attended;
     Tensor before_mlp;
     Projected gate_up;
+
+    void Forget(const Recomputed& parts);
+    // All that it holds but weights. Some share their memory.
+    std::vector<Tensor*> Activations();
   };
 
-  static std::vector<Stack> Stacks(const ModelConfig& config, int64_t index);
+  // `base` is needed with `loader.replacements`, and supplies the weights that are not replaced.
   static absl::StatusOr<DecoderLayer> Load(const ModelConfig& config, int64_t index,
-                                           const WeightLoader& loader);
+                                           const WeightLoader& loader,
+                                           const DecoderLayer* base = nullptr);
 
   Stream Forward(const Stream& in, const Pass& pass, Saved& saved) const;
-  // From the gradient of the stream after this layer to that before it, if `need_input` is set.
+  // Computes again whatever was forgotten.
+  void Recall(const Pass& pass, Saved& saved) const;
+  // From the gradient of the stream after this layer to that before it. Without `need_input`, it
+  // may give none.
   Tensor Backward(const Tensor& grad, const Pass& pass, const Saved& saved, bool need_input) const;
 
   const Linear& linear(Site site) const { return linears_[site]; }

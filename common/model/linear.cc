@@ -65,7 +65,31 @@ Linear::Linear(const Kernels& kernels, int64_t layer, Site site, int64_t outputs
 const AdapterSite* Linear::Deferred(std::span<const AdapterRows> adapters, int64_t rows) const {
   if (adapters.size() != 1 || adapters[0].end - adapters[0].begin != rows) return nullptr;
   const AdapterSite& site = adapters[0].adapter->site(layer_, site_);
-  return site.b_values.empty() ? nullptr : &site;
+  return site.b_values.empty() || adapters[0].dropout != nullptr ? nullptr : &site;
+}
+
+Tensor Linear::Mask(const Dropout& dropout, const Tensor& x) const {
+  return dropout.Mask(layer_ * kSiteCount + site_, x.size(1));
+}
+
+// With DoRA and dropout, y = W * (x - dropped) + gain * (W + scale * B * A) * dropped.
+Linear::Saved::Range Linear::Adapt(const AdapterRows& range, const Tensor& x,
+                                   const Tensor& y) const {
+  const AdapterSite& site = range.adapter->site(layer_, site_);
+  if (site.modules.empty()) return {};
+  const Dropout* dropout = range.dropout;
+  const Tensor dropped = dropout != nullptr ? dropout->Apply(x, Mask(*dropout, x)) : x;
+  const Tensor low_rank = LowRank(site, dropped);
+  if (!site.dora) {
+    AddAdapter(site, low_rank, y);
+    return {low_rank};
+  }
+  const Tensor unscaled =
+      dropout != nullptr ? base_.matrix->Times(dropped, /*transposed=*/false, outputs_) : y.clone();
+  if (dropout != nullptr) y.sub_(unscaled);
+  AddAdapter(site, low_rank, unscaled);
+  dropout != nullptr ? y.add_(site.dora->Scale(unscaled)) : y.copy_(site.dora->Scale(unscaled));
+  return {low_rank, unscaled};
 }
 
 Projected Linear::Forward(const Tensor& x, std::span<const AdapterRows> adapters,
@@ -77,27 +101,39 @@ Projected Linear::Forward(const Tensor& x, std::span<const AdapterRows> adapters
   } else {
     y.value = base_.matrix->Times(x, /*transposed=*/false, outputs_);
   }
+  saved = {x};
+  if (deferred != nullptr) {
+    if (!deferred->stacked) y.low_rank = LowRank(*deferred, x);
+    y.modules = deferred->b_values;
+    y.scale = deferred->scale;
+    saved.ranges = {{y.low_rank}};
+  } else {
+    for (const AdapterRows& range : adapters) {
+      saved.ranges.push_back(Adapt(range, RowsOf(x, range), RowsOf(y.value, range)));
+    }
+  }
   if (kernels_->FinishesProjections(/*rank=*/0)) {
     y.bias = bias_.value;
   } else if (bias_.value.defined()) {
     y.value.add_(bias_.value);
   }
-
-  if (deferred != nullptr) {
-    if (!deferred->stacked) y.low_rank = LowRank(*deferred, x);
-    y.modules = deferred->b_values;
-    y.scale = deferred->scale;
-    saved = {x, {y.low_rank}};
-    return y;
-  }
-  saved = {x, std::vector<Tensor>(adapters.size())};
-  for (size_t i = 0; i < adapters.size(); ++i) {
-    const AdapterSite& site = adapters[i].adapter->site(layer_, site_);
-    if (site.modules.empty()) continue;
-    saved.low_rank[i] = LowRank(site, RowsOf(x, adapters[i]));
-    AddAdapter(site, saved.low_rank[i], RowsOf(y.value, adapters[i]));
-  }
   return y;
+}
+
+void Linear::AdaptBackward(const AdapterRows& range, const Tensor& grad,
+                           const Tensor& grad_unscaled, const Tensor& x, const Tensor& low_rank,
+                           const Tensor& grad_input) const {
+  const AdapterSite& site = range.adapter->site(layer_, site_);
+  const Dropout* dropout = range.dropout;
+  const Tensor mask = dropout != nullptr ? Mask(*dropout, x) : Tensor();
+  const Tensor grad_low_rank = at::empty(low_rank.sizes(), grad.options());
+  AdapterBackward(*kernels_, site, grad_unscaled, dropout != nullptr ? dropout->Apply(x, mask) : x,
+                  low_rank, grad_low_rank);
+  if (!grad_input.defined()) return;
+  if (dropout == nullptr) return site.a.matrix->ApplyTransposed(grad_low_rank, grad_input, kAdd);
+  const Tensor grad_dropped = site.a.matrix->Times(grad_low_rank, /*transposed=*/true, x.size(1));
+  if (site.dora) base_.matrix->ApplyTransposed(grad_unscaled - grad, grad_dropped, kAdd);
+  grad_input.add_(dropout->Apply(grad_dropped, mask));
 }
 
 Tensor Linear::Backward(const Tensor& grad, std::span<const AdapterRows> adapters,
@@ -108,26 +144,35 @@ Tensor Linear::Backward(const Tensor& grad, std::span<const AdapterRows> adapter
 
   // With A below W, and its gradient after that of y, one product gives all of the gradient of x.
   const AdapterSite* deferred = Deferred(adapters, grad.size(0));
-  if (deferred != nullptr && deferred->stacked && deferred->stacked->side == StackSide::kBelow &&
-      grad.stride(0) >= outputs_ + saved.low_rank[0].size(1)) {
-    const Tensor both =
-        grad.as_strided({grad.size(0), outputs_ + saved.low_rank[0].size(1)}, grad.strides());
-    AdapterBackward(*kernels_, *deferred, grad, saved.input, saved.low_rank[0],
-                    both.slice(1, outputs_));
-    return need_input ? deferred->stacked->matrix->Times(both, /*transposed=*/true, inputs)
-                      : Tensor();
+  if (deferred != nullptr && deferred->stacked && deferred->stacked->side == StackSide::kBelow) {
+    const Tensor& low_rank = saved.ranges[0].low_rank;
+    if (const int64_t width = outputs_ + low_rank.size(1); grad.stride(0) >= width) {
+      const Tensor both = grad.as_strided({grad.size(0), width}, grad.strides());
+      AdapterBackward(*kernels_, *deferred, grad, saved.input, low_rank, both.slice(1, outputs_));
+      return need_input ? deferred->stacked->matrix->Times(both, /*transposed=*/true, inputs)
+                        : Tensor();
+    }
   }
 
-  Tensor grad_input;
-  if (need_input) grad_input = base_.matrix->Times(grad, /*transposed=*/true, inputs);
+  Tensor grad_base = grad;
+  std::vector<Tensor> grad_unscaled;
   for (size_t i = 0; i < adapters.size(); ++i) {
     const AdapterRows& range = adapters[i];
-    const AdapterSite& site = range.adapter->site(layer_, site_);
-    if (site.modules.empty()) continue;
-    const Tensor grad_low_rank = at::empty(saved.low_rank[i].sizes(), grad.options());
-    AdapterBackward(*kernels_, site, RowsOf(grad, range), RowsOf(saved.input, range),
-                    saved.low_rank[i], grad_low_rank);
-    if (need_input) site.a.matrix->ApplyTransposed(grad_low_rank, RowsOf(grad_input, range), kAdd);
+    const std::optional<Dora>& dora = range.adapter->site(layer_, site_).dora;
+    const Tensor rows = RowsOf(grad, range);
+    grad_unscaled.push_back(dora ? dora->Backward(rows, saved.ranges[i].unscaled) : rows);
+    if (!dora || range.dropout != nullptr) continue;
+    grad_base = rows.is_same(grad)
+                    ? grad_unscaled[i]
+                    : grad_base.slice_scatter(grad_unscaled[i], 0, range.begin, range.end);
+  }
+  Tensor grad_input;
+  if (need_input) grad_input = base_.matrix->Times(grad_base, /*transposed=*/true, inputs);
+  for (size_t i = 0; i < adapters.size(); ++i) {
+    const AdapterRows& range = adapters[i];
+    if (!saved.ranges[i].low_rank.defined()) continue;
+    AdaptBackward(range, RowsOf(grad, range), grad_unscaled[i], RowsOf(saved.input, range),
+                  saved.ranges[i].low_rank, need_input ? RowsOf(grad_input, range) : Tensor());
   }
   return grad_input;
 }

@@ -13,7 +13,11 @@ class Linear {
   // What Backward needs from Forward.
   struct Saved {
     Tensor input;
-    std::vector<Tensor> low_rank;  // A * x, for each range of rows
+    struct Range {
+      Tensor low_rank;  // A * x
+      Tensor unscaled;  // with DoRA
+    };
+    std::vector<Range> ranges;
   };
 
   Linear() = default;
@@ -27,11 +31,18 @@ class Linear {
   Tensor Backward(const Tensor& grad, std::span<const AdapterRows> adapters, const Saved& saved,
                   bool need_input = true) const;
 
-  const Matrix& base() const { return *base_.matrix; }
+  const std::shared_ptr<const Matrix>& base() const { return base_.matrix; }
+  void Replace(Projection base) { base_ = std::move(base); }
+  void Replace(Weight bias) { bias_ = std::move(bias); }
 
  private:
   // The one adapter of all the rows, if the next kernel can add its term.
   const AdapterSite* Deferred(std::span<const AdapterRows> adapters, int64_t rows) const;
+  // These take the range's rows alone.
+  Saved::Range Adapt(const AdapterRows& range, const Tensor& x, const Tensor& y) const;
+  void AdaptBackward(const AdapterRows& range, const Tensor& grad, const Tensor& grad_unscaled,
+                     const Tensor& x, const Tensor& low_rank, const Tensor& grad_input) const;
+  Tensor Mask(const Dropout& dropout, const Tensor& x) const;
 
   const Kernels* kernels_ = nullptr;
   int64_t layer_ = 0;

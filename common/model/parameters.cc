@@ -1,9 +1,23 @@
 #include "common/model/parameters.h"
 
+#include <algorithm>
+
 #include "common/base/status.h"
 
 namespace hone {
 namespace {
+
+// What the loader's source calls a part. Null for one that stays the base model's.
+const std::string* StoredName(const WeightLoader& loader, const NamedRows& part) {
+  if (loader.replacements == nullptr) return &part.name;
+  const auto found = loader.replacements->names.find(part.name);
+  return found == loader.replacements->names.end() ? nullptr : &found->second;
+}
+
+bool IsWanted(const WeightLoader& loader, const Stack& stack) {
+  return std::ranges::any_of(stack.parts,
+                             [&](const NamedRows& part) { return StoredName(loader, part); });
+}
 
 // Keeps every view aligned for vector loads and tensor cores.
 int64_t PaddedSize(const Stack& stack) {
@@ -11,10 +25,14 @@ int64_t PaddedSize(const Stack& stack) {
   return RoundUp(c10::multiply_integers(stack.Shape()), kAlignment);
 }
 
-absl::Status Fill(const Stack& stack, const TensorSource& source, const Tensor& target) {
+absl::Status Fill(const WeightLoader& loader, const Stack& stack, const Tensor& target) {
   int64_t row = 0;
   for (const NamedRows& part : stack.parts) {
-    HONE_ASSIGN_OR_RETURN(const Tensor loaded, source(part.name, stack.Shape(part.rows)));
+    const std::string* name = StoredName(loader, part);
+    HONE_ASSIGN_OR_RETURN(const Tensor loaded,
+                          name != nullptr
+                              ? loader.source(*name, stack.Shape(part.rows))
+                              : loader.replacements->base(part.name, stack.Shape(part.rows)));
     target.narrow(0, row, part.rows).copy_(loaded);
     row += part.rows;
   }
@@ -22,11 +40,13 @@ absl::Status Fill(const Stack& stack, const TensorSource& source, const Tensor& 
 }
 
 // The stack's view of a flat buffer. Its parts' views go into `named`.
-Tensor Carve(const Tensor& flat, int64_t offset, const Stack& stack, NamedTensors& named) {
+Tensor Carve(const WeightLoader& loader, const Tensor& flat, int64_t offset, const Stack& stack,
+             NamedTensors& named) {
   Tensor view = flat.narrow(0, offset, c10::multiply_integers(stack.Shape())).view(stack.Shape());
   int64_t row = 0;
   for (const NamedRows& part : stack.parts) {
-    named[part.name] = view.narrow(0, row, part.rows);
+    if (const std::string* name = StoredName(loader, part))
+      named[*name] = view.narrow(0, row, part.rows);
     row += part.rows;
   }
   return view;
@@ -34,8 +54,10 @@ Tensor Carve(const Tensor& flat, int64_t offset, const Stack& stack, NamedTensor
 
 absl::StatusOr<std::vector<Weight>> LoadTrainable(const WeightLoader& loader,
                                                   std::span<const Stack> stacks) {
+  std::vector<Weight> weights(stacks.size());
   int64_t size = 0;
-  for (const Stack& stack : stacks) size += PaddedSize(stack);
+  for (const Stack& stack : stacks) size += IsWanted(loader, stack) ? PaddedSize(stack) : 0;
+  if (size == 0) return weights;
   Parameters& all = *loader.trainable;
   const auto zeros = [&](at::ScalarType type) {
     return at::zeros({size}, loader.backend.options().dtype(type));
@@ -43,18 +65,23 @@ absl::StatusOr<std::vector<Weight>> LoadTrainable(const WeightLoader& loader,
   FlatParameters flat = {.master = zeros(all.master_type), .grad = zeros(at::kFloat)};
   flat.value = flat.master.to(loader.backend.dtype);
 
-  std::vector<Weight> weights(stacks.size());
   int64_t offset = 0;
-  for (size_t i = 0; i < stacks.size(); offset += PaddedSize(stacks[i++])) {
-    if (stacks[i].parts.empty()) continue;
-    const Tensor master = Carve(flat.master, offset, stacks[i], all.masters);
-    HONE_RETURN_IF_ERROR(Fill(stacks[i], loader.source, master));
-    weights[i] = {Carve(flat.value, offset, stacks[i], all.values),
-                  Carve(flat.grad, offset, stacks[i], all.grads)};
-    for (const NamedRows& part : stacks[i].parts) {
-      const Tensor& view = all.masters.at(part.name);
-      flat.tensors.push_back({part.name, view.storage_offset(), view.sizes().vec()});
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    const Stack& stack = stacks[i];
+    if (!IsWanted(loader, stack)) continue;
+    HONE_RETURN_IF_ERROR(
+        Fill(loader, stack, Carve(loader, flat.master, offset, stack, all.masters)));
+    const bool use_master = stack.exact && all.master_type == at::kFloat;
+    weights[i] = {Carve(loader, use_master ? flat.master : flat.value, offset, stack, all.values),
+                  Carve(loader, flat.grad, offset, stack, all.grads)};
+    for (const NamedRows& part : stack.parts) {
+      const std::string* name = StoredName(loader, part);
+      flat.has_frozen_gaps |= name == nullptr;
+      if (name == nullptr) continue;
+      const Tensor& view = all.masters.at(*name);
+      flat.tensors.push_back({*name, view.storage_offset(), view.sizes().vec()});
     }
+    offset += PaddedSize(stack);
   }
   flat.value.copy_(flat.master);
   all.layers.push_back(std::move(flat));
@@ -63,24 +90,16 @@ absl::StatusOr<std::vector<Weight>> LoadTrainable(const WeightLoader& loader,
 
 }  // namespace
 
-std::vector<int64_t> Stack::Shape(int64_t rows) const {
-  return columns == 0 ? std::vector{rows} : std::vector{rows, columns};
-}
-
-std::vector<int64_t> Stack::Shape() const {
-  int64_t rows = 0;
-  for (const NamedRows& part : parts) rows += part.rows;
-  return Shape(rows);
-}
-
 absl::StatusOr<std::vector<Weight>> WeightLoader::LoadLayer(std::span<const Stack> stacks) const {
   if (trainable != nullptr) return LoadTrainable(*this, stacks);
   std::vector<Weight> weights(stacks.size());
   for (size_t i = 0; i < stacks.size(); ++i) {
-    if (stacks[i].parts.empty()) continue;
-    weights[i].value = at::empty(stacks[i].Shape(), backend.options());
-    HONE_RETURN_IF_ERROR(Fill(stacks[i], source, weights[i].value));
-    if (replaceable != nullptr) Carve(weights[i].value.flatten(), 0, stacks[i], *replaceable);
+    if (!IsWanted(*this, stacks[i])) continue;
+    Tensor& value = weights[i].value;
+    value = at::empty(stacks[i].Shape(),
+                      backend.options().dtype(stacks[i].exact ? at::kFloat : backend.dtype));
+    HONE_RETURN_IF_ERROR(Fill(*this, stacks[i], value));
+    if (replaceable != nullptr) Carve(*this, value.flatten(), 0, stacks[i], *replaceable);
   }
   return weights;
 }

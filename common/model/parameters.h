@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/hub/model_layout.h"
 #include "common/kernels/backend.h"
 
 namespace hone {
@@ -18,21 +19,6 @@ using NamedTensors = std::map<std::string, Tensor>;
 // Gives the named tensor in that shape, in any type and on any device.
 using TensorSource =
     std::function<absl::StatusOr<Tensor>(const std::string& name, at::IntArrayRef shape)>;
-
-struct NamedRows {
-  std::string name;
-  int64_t rows = 0;
-};
-
-// Tensors that are stored one after another, so that one product serves them all. With no parts it
-// stands for a weight that the model lacks.
-struct Stack {
-  std::vector<NamedRows> parts;
-  int64_t columns = 0;  // 0 for vectors
-
-  std::vector<int64_t> Shape(int64_t rows) const;
-  std::vector<int64_t> Shape() const;
-};
 
 using MatrixSource = std::function<absl::StatusOr<std::unique_ptr<Matrix>>(const Stack& stack)>;
 
@@ -69,6 +55,12 @@ struct Projection {
   Tensor grad;
 };
 
+// The part of a model that an adapter holds its own values for.
+struct Replacements {
+  std::map<std::string, std::string> names;  // in the adapter, by those in the model
+  TensorSource base;                         // for the rest of a stack that has such a part
+};
+
 struct WeightLoader {
   Backend backend;
   TensorSource source;
@@ -77,6 +69,8 @@ struct WeightLoader {
   NamedTensors* replaceable = nullptr;
   // If set, it makes the decoder layers' frozen matrices, and `source` is not asked for them.
   MatrixSource quantized;
+  // If set, a stack with none of these parts is not loaded, and its weight is undefined.
+  const Replacements* replacements = nullptr;
 
   // A weight for each stack. Trainable ones share a new entry of `trainable->layers`.
   absl::StatusOr<std::vector<Weight>> LoadLayer(std::span<const Stack> stacks) const;

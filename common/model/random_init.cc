@@ -25,9 +25,13 @@ TensorSource RandomModel(const Backend& backend, uint64_t seed) {
   };
 }
 
-TensorSource FreshAdapter(uint64_t seed) {
-  return [seed](const std::string& name, at::IntArrayRef shape) -> Tensor {
-    if (absl::StrContains(name, ".lora_B.")) return at::zeros(shape);
+TensorSource FreshAdapter(uint64_t seed, AdapterInit init) {
+  return [seed, init](const std::string& name, at::IntArrayRef shape) -> Tensor {
+    const bool b = absl::StrContains(name, ".lora_B.");
+    if (shape.size() == 1 || (b && init != AdapterInit::kUniformBoth)) return at::zeros(shape);
+    if (init == AdapterInit::kGaussianA) {
+      return at::empty(shape).normal_(0, 1.0 / shape[0], GeneratorFor(name, seed, at::kCPU));
+    }
     const double bound = 1 / std::sqrt(shape[1]);
     return at::empty(shape).uniform_(-bound, bound, GeneratorFor(name, seed, at::kCPU));
   };

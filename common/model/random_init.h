@@ -9,7 +9,9 @@ namespace hone {
 // A model as transformers starts one: normal matrices, norms of one and biases of zero.
 TensorSource RandomModel(const Backend& backend, uint64_t seed);
 
-// An adapter as PEFT starts one: A uniform and B zero, so that it changes nothing yet.
-TensorSource FreshAdapter(uint64_t seed);
+enum class AdapterInit { kUniformA, kGaussianA, kUniformBoth };
+
+// LoRA matrices as PEFT starts them. B is zero unless said otherwise, and so are DoRA's magnitudes.
+TensorSource FreshAdapter(uint64_t seed, AdapterInit init);
 
 }  // namespace hone

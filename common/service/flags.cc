@@ -24,6 +24,10 @@ ServiceFlags ParseServiceFlags(int argc, char** argv, const std::string& program
   app.set_version_flag("--version", program + " " HONE_VERSION);
   app.option_defaults()->always_capture_default();
   for (const ProgramFlag& flag : own_flags) {
+    if (bool* const* on = std::get_if<bool*>(&flag.value)) {
+      app.add_flag(flag.name, **on, flag.help);
+      continue;
+    }
     CLI::Option* option = std::visit(
         [&](auto* value) { return app.add_option(flag.name, *value, flag.help); }, flag.value);
     option->required(flag.required);

@@ -21,7 +21,7 @@ struct ServiceFlags {
 struct ProgramFlag {
   std::string name;
   std::string help;
-  std::variant<std::string*, double*> value;
+  std::variant<std::string*, double*, bool*> value;
   bool required = false;
 };
 

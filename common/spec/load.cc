@@ -36,7 +36,8 @@ std::string OriginOf(std::string_view message, const KeyOrigins& origins, const 
 
 }  // namespace
 
-absl::StatusOr<v1::RunSpec> LoadSpec(const fs::path& file, std::span<const std::string> overrides) {
+absl::StatusOr<v1::RunSpec> LoadSpec(const fs::path& file, std::span<const std::string> overrides,
+                                     const std::function<void(v1::RunSpec&)>& adjust) {
   std::error_code error;
   if (const uintmax_t size = file_size(file, error); !error && size > kMaxSpecBytes) {
     return BadInput(file.string(), ": larger than the limit of 1 MiB for a spec");
@@ -44,6 +45,7 @@ absl::StatusOr<v1::RunSpec> LoadSpec(const fs::path& file, std::span<const std::
   HONE_ASSIGN_OR_RETURN(const std::string yaml, ReadFile(file));
   KeyOrigins origins;
   HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, Parse(yaml, file, origins));
+  if (adjust) adjust(spec);
   for (const std::string& argument : overrides) {
     HONE_RETURN_IF_ERROR(ApplyOverride(argument, origins, spec));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,9 +13,11 @@
 
 namespace hone {
 
-// Reads the file, applies the overrides and resolves the result. Its paths are absolute.
+// Reads the file, applies the overrides and resolves the result. Its paths are absolute. `adjust`
+// may change what the file says, before the overrides.
 absl::StatusOr<v1::RunSpec> LoadSpec(const std::filesystem::path& file,
-                                     std::span<const std::string> overrides = {});
+                                     std::span<const std::string> overrides = {},
+                                     const std::function<void(v1::RunSpec&)>& adjust = {});
 
 // Reads YAML without resolving it. `file` names it in errors, and paths are relative to it.
 absl::StatusOr<v1::RunSpec> ParseSpec(std::string_view yaml, const std::filesystem::path& file);

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-#include "common/hub/model_config.h"
+#include "common/hub/adapter_layout.h"
 #include "hone/v1/spec.pb.h"
 
 namespace hone {
@@ -14,6 +15,19 @@ struct DeviceMemory {
   bool gpu = false;
 };
 
+// For `model.ac.mode: auto`.
+struct ActivationBudget {
+  int64_t bytes = 0;
+  int64_t layers = 0;
+  // For each token: what a micro-batch needs with no recomputation, and what a recomputed layer
+  // saves.
+  int64_t token_bytes = 0;
+  int64_t saving = 0;
+
+  // The fewest with which a micro-batch fits, or else all.
+  int64_t RecomputedLayers(int64_t tokens) const;
+};
+
 struct MemoryPlan {
   // For each rollout server.
   int32_t kv_pages = 0;
@@ -21,13 +35,14 @@ struct MemoryPlan {
   int32_t prefill_tokens = 0;
 
   int64_t micro_batch_tokens = 0;
+  ActivationBudget activations;
   // What all that comes to, with the weights. It is above the free memory only if the run cannot
   // be made to fit: there is always room for one sequence.
   int64_t peak_bytes = 0;
 };
 
 // All the workers of the run are taken to be on this one device.
-MemoryPlan PlanMemory(const ModelConfig& model, const v1::RunSpec& spec,
-                      const DeviceMemory& device);
+MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
+                      const v1::RunSpec& spec, const DeviceMemory& device);
 
 }  // namespace hone

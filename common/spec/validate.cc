@@ -194,25 +194,21 @@ void CheckEval(const v1::RunSpec& spec, Rules& rules) {
 
 void CheckFakeData(const v1::RunSpec& spec, Rules& rules) {
   rules.Between("data.fake.batch_size", spec.data().fake().batch_size(), 1, 65536);
-  rules.Unused(spec, "", {"epochs", "eval", "batch_size", "rewards"}, "data.fake");
-  rules.Unused(spec.data(), "data.",
-               {"path", "subset", "split", "prompt_template", "prompt_column", "answer_column",
-                "text_column", "system_prompt", "max_samples"},
-               "data.fake");
+  rules.Unused(spec, "", {"eval"}, "data.fake");
+  rules.Require(spec.has_max_steps() || !spec.has_epochs(),
+                "epochs has no data to count with data.fake; set max_steps");
 }
 
 void CheckAlgorithm(const v1::RunSpec& spec, Rules& rules) {
   if (Samples(spec)) {
     CheckRewards(spec.rewards(), "rewards", rules);
     CheckRollout(spec, rules);
-  } else {
-    const std::string_view with = IsSupervised(spec) ? "algorithm sft" : "data.fake";
-    rules.Unused(spec, "", {"rewards", "rollout", "advantage", "weight_broadcast"}, with);
-    rules.Unused(spec.model().debug(), "model.debug.", {"shortest_completion"}, with);
   }
   if (IsSupervised(spec)) {
+    rules.Unused(spec.model().debug(), "model.debug.", {"shortest_completion"}, "algorithm sft");
     rules.Between("batch_size", spec.batch_size(), 1, 1 << 20);
-    rules.Unused(spec, "", {"loss"}, "algorithm sft");
+    rules.Unused(spec, "", {"rewards", "rollout", "advantage", "loss", "weight_broadcast"},
+                 "algorithm sft");
   } else {
     rules.Unused(spec, "", {"batch_size"},
                  "algorithm grpo, whose batch is rollout.prompts_per_step");

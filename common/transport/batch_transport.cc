@@ -18,7 +18,8 @@ absl::Status CheckSegment(const v1::Segment& segment, int index) {
   }
   const int trained = segment.logprobs_size();
   if ((trained != 0 && trained != segment.token_ids_size()) ||
-      segment.advantages_size() != trained || segment.rl_weights_size() != trained) {
+      segment.advantages_size() != trained || segment.rl_weights_size() != trained ||
+      (!segment.ce_weights().empty() && segment.ce_weights_size() != segment.token_ids_size())) {
     return absl::DataLossError(absl::StrCat("segment ", index, " has streams of unequal length"));
   }
   return absl::OkStatus();
@@ -43,7 +44,7 @@ absl::StatusOr<v1::BatchDelivery> ShipBatch(v1::Batch batch, v1::RolloutTranspor
   if (const size_t bytes = batch.ByteSizeLong(); bytes > kMaxBatchBytes) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the batch of step ", batch.step(), " takes ", bytes >> 20, " MiB, and the limit is ",
-        kMaxBatchBytes >> 20, "; lower rollout.prompts_per_step"));
+        kMaxBatchBytes >> 20, "; lower batch_size or rollout.prompts_per_step"));
   }
   v1::BatchDelivery delivery;
   if (transport == v1::ROLLOUT_TRANSPORT_TYPE_GRPC) {

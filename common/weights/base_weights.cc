@@ -6,7 +6,6 @@
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/kernels/reference/joined_matrix.h"
-#include "common/model/decoder_layer.h"
 #include "common/weights/nf4_checkpoint.h"
 #include "common/weights/safetensors.h"
 
@@ -28,7 +27,7 @@ absl::Status CheckAllUsed(const fs::path& folder, const TensorIndex& dense,
   for (const auto& [name, entry] : dense) unused.insert(name);
   for (const auto& [name, matrix] : packed.matrices()) unused.insert(name);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
-    for (const Stack& stack : DecoderLayer::Stacks(config, layer)) {
+    for (const Stack& stack : LayerStacks(config, layer)) {
       for (const NamedRows& part : stack.parts) unused.erase(part.name);
     }
   }

@@ -1,14 +1,12 @@
 #include "common/weights/hugging_face.h"
 
-#include <cmath>
-#include <nlohmann/json.hpp>
-#include <set>
-
+#include "absl/strings/str_format.h"
 #include "common/base/files.h"
 #include "common/base/json.h"
-#include "common/base/printable.h"
 #include "common/base/status.h"
-#include "common/model/decoder_layer.h"
+#include "common/hub/peft_folder.h"
+#include "common/model/random_init.h"
+#include "common/weights/merge.h"
 #include "common/weights/safetensors.h"
 
 namespace hone {
@@ -16,104 +14,123 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kAdapterConfig[] = "adapter_config.json";
-constexpr char kAdapterWeights[] = "adapter_model.safetensors";
+constexpr int64_t kShardBytes = 5'000'000'000;
 
 absl::Status WriteJson(const Json& json, const fs::path& file) {
   return WriteFileAtomically(file, json.dump(2) + "\n");
 }
 
-absl::StatusOr<AdapterConfig> ReadAdapterConfig(const fs::path& file) {
-  HONE_ASSIGN_OR_RETURN(Json json, ReadJsonObject(file));
-  if (json["peft_type"] != "LORA") {
-    return BadInput(file.string(), ": peft_type must be LORA");
-  }
-  // These change the arithmetic without a tensor of their own to give them away.
-  for (const char* key : {"rank_pattern", "alpha_pattern", "layer_replication", "use_dora",
-                          "alora_invocation_tokens", "target_parameters"}) {
-    if (!json[key].empty() && json[key] != false) {
-      return BadInput(file.string(), ": hone cannot apply an adapter that sets ", key);
+// Takes the adapter's tensors that `from_base` names out of the base model instead.
+TensorSource Overlay(TensorSource own, TensorSource base,
+                     std::map<std::string, std::string> from_base) {
+  return [own = std::move(own), base = std::move(base), from_base = std::move(from_base)](
+             const std::string& name, at::IntArrayRef shape) {
+    const auto found = from_base.find(name);
+    return found == from_base.end() ? own(name, shape) : base(found->second, shape);
+  };
+}
+
+absl::Status WriteShards(const TensorShapes& shapes, const TensorSource& source,
+                         at::ScalarType type, bool sharded, const fs::path& folder) {
+  std::vector<TensorShapes> shards;
+  int64_t total = 0;
+  int64_t room = 0;
+  for (const auto& [name, shape] : shapes) {
+    const auto bytes = static_cast<int64_t>(c10::multiply_integers(shape) * c10::elementSize(type));
+    if (shards.empty() || (sharded && bytes > room)) {
+      shards.emplace_back();
+      room = kShardBytes;
     }
+    shards.back()[name] = shape;
+    room -= bytes;
+    total += bytes;
   }
-  // PEFT's own default for both.
-  const Json rank = json.value("r", Json(8));
-  const Json alpha = json.value("lora_alpha", Json(8));
-  if (!rank.is_number_integer() || rank < 1 || !alpha.is_number()) {
-    return BadInput(file.string(), ": r must be a positive whole number, and lora_alpha a number");
+  if (shards.size() == 1)
+    return WriteSafetensors(shapes, source, type, folder / "model.safetensors");
+  Json index = {{"metadata", {{"total_size", total}}}};
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file =
+        absl::StrFormat("model-%05d-of-%05d.safetensors", i + 1, shards.size());
+    HONE_RETURN_IF_ERROR(WriteSafetensors(shards[i], source, type, folder / file));
+    for (const auto& [name, shape] : shards[i]) index["weight_map"][name] = file;
   }
-  const double divisor =
-      json["use_rslora"] == true ? std::sqrt(rank.get<double>()) : rank.get<double>();
-  return AdapterConfig{.rank = rank.get<int64_t>(),
-                       .scale = static_cast<float>(alpha.get<double>() / divisor)};
+  return WriteJson(index, folder / "model.safetensors.index.json");
+}
+
+// The original's configs, changed where the saved model differs from it.
+absl::Status WriteConfigs(const BaseModel& base, const ModelConfig& saved, at::ScalarType type,
+                          const fs::path& folder) {
+  HONE_ASSIGN_OR_RETURN(Json config, ReadJsonObject(base.folder / "config.json"));
+  // Loading fp32 weights in the original bf16 would round most of what RL changed away.
+  const char* name = type == at::kFloat ? "float32" : type == at::kHalf ? "float16" : "bfloat16";
+  config[config.contains("dtype") ? "dtype" : "torch_dtype"] = name;
+  if (config.contains("torch_dtype")) config["torch_dtype"] = name;
+  config.erase("quantization_config");
+  if (saved.tied_embeddings != base.config.tied_embeddings) config["tie_word_embeddings"] = false;
+  config["num_hidden_layers"] = saved.layers;
+  if (const Json& kinds = Member(config, "layer_types");
+      kinds.is_array() && std::ssize(kinds) > saved.layers) {
+    config["layer_types"] = Json::array_t(kinds.begin(), kinds.begin() + saved.layers);
+  }
+  HONE_RETURN_IF_ERROR(WriteJson(config, folder / "config.json"));
+
+  constexpr char kGeneration[] = "generation_config.json";
+  if (!fs::exists(base.folder / kGeneration)) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const std::string generation, ReadFile(base.folder / kGeneration));
+  return WriteFileAtomically(folder / kGeneration, generation);
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Adapter>> LoadPeftAdapter(const fs::path& folder,
-                                                         const ModelConfig& model,
-                                                         const Backend& backend,
-                                                         Parameters* trainable) {
-  const fs::path file = folder / kAdapterWeights;
-  HONE_ASSIGN_OR_RETURN(AdapterConfig config, ReadAdapterConfig(folder / kAdapterConfig));
-  HONE_ASSIGN_OR_RETURN(const TensorIndex index, ReadSafetensorsHeader(file));
-  TensorIndex unused = index;
-  config.adapts = [&](const std::string& module) {
-    return unused.erase(LoraTensorName(module, 'A')) + unused.erase(LoraTensorName(module, 'B')) >
-           0;
-  };
-  HONE_ASSIGN_OR_RETURN(
-      auto adapter,
-      Adapter::Load(model, config, {backend, SafetensorsSource(index, file), trainable}));
-  if (!unused.empty()) {
-    return BadInput(file.string(), ": ", unused.begin()->first,
-                    " is not a LoRA matrix of one of this model's projections");
+absl::StatusOr<TensorSource> OpenAdapter(const fs::path& folder, const AdapterLayout& layout,
+                                         const ModelConfig& model, const TensorSource& base) {
+  HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadSafetensorsHeader(folder / kAdapterWeights));
+  std::map<std::string, std::string> missing;
+  for (const auto& [name, stored] : layout.Replaced(model)) {
+    if (!index.contains(stored)) missing[stored] = name;
   }
-  return adapter;
+  return Overlay(SafetensorsSource(std::move(index), folder / kAdapterWeights), base,
+                 std::move(missing));
 }
 
-absl::Status SavePeftAdapter(const NamedTensors& tensors, const PeftDescription& description,
-                             const ModelConfig& model, const fs::path& folder) {
-  std::set<std::string> targets;
-  for (const FusedModules& fused : LayerModules(model, 0)) {
-    for (const NamedRows& module : fused.modules) {
-      if (!tensors.contains(LoraTensorName(module.name, 'A'))) continue;
-      targets.insert(module.name.substr(module.name.rfind('.') + 1));
-    }
-  }
-  // PEFT and vLLM declare alpha an integer.
-  const bool whole = description.alpha == std::floor(description.alpha);
-  const Json config = {
-      {"peft_type", "LORA"},
-      {"task_type", "CAUSAL_LM"},
-      {"base_model_name_or_path", description.base_model},
-      {"revision", description.base_revision.empty() ? Json() : Json(description.base_revision)},
-      {"r", description.rank},
-      {"lora_alpha", whole ? Json(std::llround(description.alpha)) : Json(description.alpha)},
-      {"target_modules", targets},
-      {"lora_dropout", 0.0},
-      {"bias", "none"},
-      {"use_rslora", false},
-      {"use_dora", false},
-      {"modules_to_save", nullptr},
-      {"fan_in_fan_out", false},
-      {"inference_mode", true}};
-  HONE_RETURN_IF_ERROR(WriteSafetensors(tensors, folder / kAdapterWeights));
-  return WriteJson(config, folder / kAdapterConfig);
+absl::StatusOr<TensorSource> OpenStartingAdapter(const BaseModel& base, const v1::RunSpec& spec) {
+  const v1::LoraSpec& lora = spec.model().lora();
+  if (!lora.adapter_path().empty())
+    return OpenAdapter(lora.adapter_path(), *base.lora, base.config, base.source);
+  AdapterInit init = AdapterInit::kUniformA;
+  if (lora.init() == v1::LORA_INIT_GAUSSIAN) init = AdapterInit::kGaussianA;
+  if (lora.init() == v1::LORA_INIT_RANDOM) init = AdapterInit::kUniformBoth;
+  std::map<std::string, std::string> copied;
+  for (const auto& [name, stored] : base.lora->Replaced(base.config)) copied[stored] = name;
+  return Overlay(FreshAdapter(spec.seed(), init), base.source, std::move(copied));
 }
 
-absl::Status SaveModel(const NamedTensors& tensors, const fs::path& original,
-                       const fs::path& folder) {
-  HONE_RETURN_IF_ERROR(WriteSafetensors(tensors, folder / "model.safetensors"));
-  HONE_ASSIGN_OR_RETURN(Json config, ReadJsonObject(original / "config.json"));
-  // Loading in the original bf16 would round most of what RL changed away.
-  config[config.contains("dtype") ? "dtype" : "torch_dtype"] = "float32";
-  if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
-  HONE_RETURN_IF_ERROR(WriteJson(config, folder / "config.json"));
+absl::Status SaveTrained(const TrainedWeights& weights, at::ScalarType type,
+                         const fs::path& folder) {
+  const BaseModel& base = weights.base;
+  if (!base.lora) return SaveMerged(weights, type, folder);
+  HONE_RETURN_IF_ERROR(
+      WriteSafetensors(base.Trained(), weights.tensors, type, folder / kAdapterWeights));
+  const v1::ModelSpec& model = weights.spec.model();
+  return WriteAdapterConfig(*base.lora, base.config, model.name(), model.revision(), folder);
+}
 
-  constexpr char kGeneration[] = "generation_config.json";
-  if (!fs::exists(original / kGeneration)) return absl::OkStatus();
-  HONE_ASSIGN_OR_RETURN(const std::string generation, ReadFile(original / kGeneration));
-  return WriteFileAtomically(folder / kGeneration, generation);
+absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type,
+                        const fs::path& folder) {
+  const BaseModel& base = weights.base;
+  const ModelConfig config = base.lora ? base.lora->Applied(base.config) : base.config;
+  HONE_RETURN_IF_ERROR(WriteShards(ModelTensors(config), Merged(base, weights.tensors), type,
+                                   weights.spec.ckpt().weights().save_sharded(), folder));
+  return WriteConfigs(base, config, type, folder);
+}
+
+absl::StatusOr<TensorSource> OpenTrained(const fs::path& folder) {
+  std::error_code error;
+  const fs::path file =
+      folder / (fs::exists(folder / kBareWeights, error) ? kBareWeights : kAdapterWeights);
+  HONE_ASSIGN_OR_RETURN(TensorIndex index, fs::exists(file, error) ? ReadSafetensorsHeader(file)
+                                                                   : ReadCheckpointIndex(folder));
+  return SafetensorsSource(std::move(index), folder);
 }
 
 }  // namespace hone

@@ -1,32 +1,36 @@
-// Model and adapter folders, as transformers and PEFT read and write them.
+// Trained weights as folders that transformers and PEFT load.
 #pragma once
 
 #include <filesystem>
-#include <memory>
-#include <string>
 
-#include "common/model/adapter.h"
+#include "common/weights/base_model.h"
 
 namespace hone {
 
-// Refuses an adapter that uses anything beyond plain or rank-stabilised LoRA on the projections.
-absl::StatusOr<std::unique_ptr<Adapter>> LoadPeftAdapter(const std::filesystem::path& folder,
-                                                         const ModelConfig& model,
-                                                         const Backend& backend,
-                                                         Parameters* trainable = nullptr);
+// The tensors of an adapter that ReadAdapterLayout accepted. `base` gives the biases that it lacks.
+absl::StatusOr<TensorSource> OpenAdapter(const std::filesystem::path& folder,
+                                         const AdapterLayout& layout, const ModelConfig& model,
+                                         const TensorSource& base);
 
-struct PeftDescription {
-  std::string base_model;
-  std::string base_revision;  // may be empty
-  int64_t rank = 0;
-  double alpha = 0;
+// What a run's adapter starts as: that of `adapter_path`, or a new one. A new DoRA adapter still
+// needs its magnitudes.
+absl::StatusOr<TensorSource> OpenStartingAdapter(const BaseModel& base, const v1::RunSpec& spec);
+
+struct TrainedWeights {
+  const BaseModel& base;
+  const v1::RunSpec& spec;
+  TensorSource tensors;  // those of base.Trained()
 };
 
-absl::Status SavePeftAdapter(const NamedTensors& tensors, const PeftDescription& description,
-                             const ModelConfig& model, const std::filesystem::path& folder);
+// An adapter, or the model of a full fine-tune.
+absl::Status SaveTrained(const TrainedWeights& weights, at::ScalarType type,
+                         const std::filesystem::path& folder);
+// A model, with any adapter merged into it.
+absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type,
+                        const std::filesystem::path& folder);
 
-// Writes fp32 `tensors` with the configs of the model in `original`.
-absl::Status SaveModel(const NamedTensors& tensors, const std::filesystem::path& original,
-                       const std::filesystem::path& folder);
+// The tensors of a folder that SaveTrained wrote, or that has them bare in `kBareWeights`.
+inline constexpr char kBareWeights[] = "masters.safetensors";
+absl::StatusOr<TensorSource> OpenTrained(const std::filesystem::path& folder);
 
 }  // namespace hone

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
-#include "common/base/files.h"
+#include "common/base/atomic_file.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -34,6 +34,42 @@ absl::StatusOr<Tensor> ReadTensor(const std::string& name, const TensorEntry& en
   return tensor;
 }
 
+struct Planned {
+  std::string name;
+  std::vector<int64_t> shape;
+  at::ScalarType type;
+};
+
+absl::Status Write(std::vector<Planned> tensors, const TensorSource& source,
+                   const std::filesystem::path& path) {
+  // Readers that map the file want each tensor aligned, so wide types go first.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const Planned& x) { return c10::elementSize(x.type); });
+  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  size_t offset = 0;
+  for (const auto& [name, shape, type] : tensors) {
+    const auto* known = std::ranges::find(kTypes, type, [](auto& pair) { return pair.second; });
+    TORCH_CHECK(known != std::end(kTypes), name, " has a type that cannot be saved");
+    const size_t end = offset + c10::multiply_integers(shape) * c10::elementSize(type);
+    header[name] = {{"dtype", known->first}, {"shape", shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = header.dump();
+  text.resize(RoundUp(std::ssize(text), 8), ' ');
+  const uint64_t length = text.size();
+  static_assert(std::endian::native == std::endian::little);
+  AtomicFile file(path);
+  HONE_RETURN_IF_ERROR(file.Append({reinterpret_cast<const char*>(&length), sizeof(length)}));
+  HONE_RETURN_IF_ERROR(file.Append(text));
+  for (const auto& [name, shape, type] : tensors) {
+    HONE_ASSIGN_OR_RETURN(Tensor tensor, source(name, shape));
+    tensor = tensor.to(at::kCPU, type).contiguous();
+    HONE_RETURN_IF_ERROR(
+        file.Append({static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()}));
+  }
+  return file.Commit();
+}
+
 }  // namespace
 
 TensorSource SafetensorsSource(TensorIndex index, const std::filesystem::path& origin) {
@@ -47,30 +83,24 @@ TensorSource SafetensorsSource(TensorIndex index, const std::filesystem::path& o
   };
 }
 
+TensorSource SourceOf(NamedTensors tensors) {
+  return [tensors = std::move(tensors)](const std::string& name, at::IntArrayRef /*shape*/) {
+    return absl::StatusOr<Tensor>(tensors.at(name));
+  };
+}
+
+absl::Status WriteSafetensors(const TensorShapes& shapes, const TensorSource& source,
+                              at::ScalarType type, const std::filesystem::path& file) {
+  std::vector<Planned> planned;
+  for (const auto& [name, shape] : shapes) planned.push_back({name, shape, type});
+  return Write(std::move(planned), source, file);
+}
+
 absl::Status WriteSafetensors(const NamedTensors& tensors, const std::filesystem::path& file) {
-  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
-  std::vector<Tensor> on_host;
-  std::vector<std::string_view> pieces(2);
-  size_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
-    const auto* type =
-        std::ranges::find(kTypes, tensor.scalar_type(), [](auto& pair) { return pair.second; });
-    TORCH_CHECK(type != std::end(kTypes), name, " has a type that cannot be saved");
-    header[name] = {{"dtype", type->first},
-                    {"shape", tensor.sizes().vec()},
-                    {"data_offsets", {offset, offset + tensor.nbytes()}}};
-    offset += tensor.nbytes();
-    on_host.push_back(tensor.cpu().contiguous());
-    pieces.emplace_back(static_cast<const char*>(on_host.back().data_ptr()), tensor.nbytes());
-  }
-  // Readers that map the file want the data aligned.
-  std::string text = header.dump();
-  text.resize((text.size() + 7) / 8 * 8, ' ');
-  const uint64_t length = text.size();
-  static_assert(std::endian::native == std::endian::little);
-  pieces[0] = {reinterpret_cast<const char*>(&length), sizeof(length)};
-  pieces[1] = text;
-  return WriteFileAtomically(file, pieces);
+  std::vector<Planned> planned;
+  for (const auto& [name, tensor] : tensors)
+    planned.push_back({name, tensor.sizes().vec(), tensor.scalar_type()});
+  return Write(std::move(planned), SourceOf(tensors), file);
 }
 
 }  // namespace hone

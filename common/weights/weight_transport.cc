@@ -74,9 +74,7 @@ absl::StatusOr<TensorSource> OpenPublishedWeights(const v1::PublishedWeights& we
         "the trainer keeps its weights in another process. Set weight_broadcast.type=filesystem.");
   }
   HONE_ASSIGN_OR_RETURN(NamedTensors tensors, in_process->Take(weights.version().step()));
-  return [tensors = std::move(tensors)](const std::string& name, at::IntArrayRef /*shape*/) {
-    return absl::StatusOr<Tensor>(tensors.at(name));
-  };
+  return SourceOf(std::move(tensors));
 }
 
 }  // namespace hone

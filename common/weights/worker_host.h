@@ -4,29 +4,14 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "common/model/decoder.h"
 #include "common/spec/memory_plan.h"
+#include "common/weights/base_model.h"
 #include "common/weights/weight_transport.h"
 #include "hone/v1/workers.pb.h"
 
 namespace hone {
-
-// The model that a run starts from, ready to be loaded.
-struct BaseModel {
-  std::filesystem::path folder;
-  ModelConfig config;
-  Backend backend;
-  TensorSource source;     // dense weights; with `quantized`, the values that it computes with
-  MatrixSource quantized;  // set for an NF4 base
-  std::optional<AdapterConfig> lora;  // what the run trains; absent for all weights
-
-  v1::RunLoaded Describe() const;
-};
-
-// Also applies the spec's `matmul_precision` to the process.
-absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec);
 
 // Thread-safe.
 class WorkerHost {

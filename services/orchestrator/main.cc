@@ -22,7 +22,8 @@ constexpr absl::Duration kShutdownGrace = absl::Seconds(2);
 struct Options {
   std::string spec_file;
   std::string state_dir;
-  Patience patience;
+  bool resume = false;
+  DriverOptions driver;
 };
 
 // Every worker must load the same snapshot, even if the hub's branch moves meanwhile.
@@ -52,14 +53,16 @@ absl::StatusOr<v1::Run> Serve(const ServiceFlags& flags, const Options& options,
   // Workers that dial in now load the model while the data is read.
   Recorder recorder(spec, status, metrics);
   const absl::StatusOr<RunInputs> inputs = OpenRunInputs(spec);
-  absl::Status begun = inputs.status();
-  if (begun.ok()) {
-    begun = recorder.Begin(options.state_dir.empty() ? RunFolder(spec.output_dir()).state()
-                                                     : std::filesystem::path(options.state_dir));
-  }
+  const std::filesystem::path state_dir = options.state_dir.empty()
+                                              ? RunFolder(spec.output_dir()).state()
+                                              : std::filesystem::path(options.state_dir);
+  const absl::StatusOr<Rewound> start =
+      inputs.ok() ? recorder.Begin(state_dir, inputs->fingerprints, options.resume)
+                  : inputs.status();
   const v1::Run run =
-      begun.ok() ? RunDriver(spec, *inputs, options.patience, pool, recorder, status).Drive(inbox)
-                 : recorder.End(v1::RUN_STATE_FAILED, ToRunError(begun));
+      start.ok()
+          ? RunDriver(spec, *inputs, *start, options.driver, pool, recorder, status).Drive(inbox)
+          : recorder.End(v1::RUN_STATE_FAILED, ToRunError(start.status()));
   pool.Close();
   server->Shutdown(kShutdownGrace);
   return run;
@@ -73,9 +76,12 @@ int Main(int argc, char** argv) {
        {"--state-dir", "The journal's folder. Default: state/ in the run folder",
         &options.state_dir},
        {"--join-seconds", "How long to wait for the first trainer and rollout server",
-        &options.patience.join_seconds},
+        &options.driver.join_seconds},
        {"--rejoin-seconds", "How long to wait for a rollout server after losing the last",
-        &options.patience.rejoin_seconds}});
+        &options.driver.rejoin_seconds},
+       {"--resume", "Go on from the run's checkpoint, whatever its spec was", &options.resume},
+       {"--discard-result", "Write no adapter or model, as in a benchmark",
+        &options.driver.discard_result}});
   StartLogging("hone-orchestrator", flags.log);
   RunInbox& inbox = *new RunInbox;  // the signal thread outlives main
   OnStopSignal([&inbox] { inbox.Push(CancelRequest{}); });

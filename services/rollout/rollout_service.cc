@@ -65,7 +65,7 @@ class RolloutLoop {
     UseOwnQueue(base_.backend.device, /*urgent=*/true);
     const MemoryPlan memory = host_.Plan(base_, spec);
     LogInfo("the KV cache holds ", int64_t{memory.kv_pages} * kPageTokens, " tokens");
-    // A new adapter changes nothing, so version 0 is the base model.
+    // Version 0 is the base model, unless the orchestrator sends other weights first.
     HONE_ASSIGN_OR_RETURN(const auto decoder, host_.Frozen(base_));
     updates_.emplace(base_, decoder);
     const SchedulerLimits limits = {

@@ -9,6 +9,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/hub/peft_folder.h"
+#include "common/model/adapted_model.h"
 #include "common/weights/base_weights.h"
 #include "common/weights/hugging_face.h"
 
@@ -19,6 +21,23 @@ constexpr int64_t kHeadChunkTokens = 1024;
 
 void AppendJsonNumber(std::string* out, float value) {
   absl::StrAppend(out, std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null");
+}
+
+absl::StatusOr<AdaptedModel> LoadModel(const std::filesystem::path& model,
+                                       const std::optional<std::filesystem::path>& adapter) {
+  HONE_ASSIGN_OR_RETURN(const Backend backend, ChooseBackend({}, {}));
+  HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model));
+  HONE_ASSIGN_OR_RETURN(const BaseWeights base,
+                        OpenBaseWeights(model, config, backend, /*quantize=*/false));
+  HONE_ASSIGN_OR_RETURN(
+      std::shared_ptr<const Decoder> frozen,
+      Decoder::Load(config,
+                    {.backend = backend, .source = base.source, .quantized = base.quantized}));
+  if (!adapter) return AdaptedModel{std::move(frozen)};
+  HONE_ASSIGN_OR_RETURN(const AdapterLayout layout, ReadAdapterLayout(*adapter, config));
+  HONE_ASSIGN_OR_RETURN(const TensorSource tensors,
+                        OpenAdapter(*adapter, layout, config, base.source));
+  return LoadAdapted(std::move(frozen), base.source, layout, {backend, tensors}, StackSide::kAbove);
 }
 
 }  // namespace
@@ -52,17 +71,8 @@ absl::Status ScoreLines(const std::filesystem::path& model,
                         const std::optional<std::filesystem::path>& adapter_folder,
                         std::istream& in, std::ostream& out) {
   const c10::InferenceMode no_autograd;
-  HONE_ASSIGN_OR_RETURN(const Backend backend, ChooseBackend({}, {}));
-  HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model));
-  std::unique_ptr<Adapter> adapter;
-  if (adapter_folder) {
-    HONE_ASSIGN_OR_RETURN(adapter, LoadPeftAdapter(*adapter_folder, config, backend));
-  }
-  HONE_ASSIGN_OR_RETURN(const BaseWeights base,
-                        OpenBaseWeights(model, config, backend, /*quantize=*/false));
-  HONE_ASSIGN_OR_RETURN(const auto decoder, Decoder::Load(config, {.backend = backend,
-                                                                   .source = base.source,
-                                                                   .quantized = base.quantized}));
+  HONE_ASSIGN_OR_RETURN(const AdaptedModel scored, LoadModel(model, adapter_folder));
+  const ModelConfig& config = scored.decoder->config();
 
   for (std::string line; std::getline(in, line);) {
     std::istringstream words(line);
@@ -72,7 +82,8 @@ absl::Status ScoreLines(const std::filesystem::path& model,
       return BadInput("a line must hold token ids from 0 to ", config.vocab - 1);
     }
     out << R"({"logprobs": [)"
-        << absl::StrJoin(ScoreSequence(*decoder, adapter.get(), ids), ", ", AppendJsonNumber)
+        << absl::StrJoin(ScoreSequence(*scored.decoder, scored.adapter.get(), ids), ", ",
+                         AppendJsonNumber)
         << "]}" << std::endl;
   }
   return out ? absl::OkStatus() : absl::DataLossError("cannot write the log-probs");

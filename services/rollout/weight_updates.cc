@@ -1,6 +1,7 @@
 #include "services/rollout/weight_updates.h"
 
 #include "common/base/status.h"
+#include "common/model/adapted_model.h"
 
 namespace hone {
 
@@ -14,9 +15,9 @@ absl::StatusOr<ServedWeights> WeightUpdates::Load(const TensorSource& source,
     NamedTensors tensors;
     const WeightLoader loader = {base_.backend, source, /*trainable=*/nullptr,
                                  base_.backend.device.is_cpu() ? nullptr : &tensors};
-    HONE_ASSIGN_OR_RETURN(auto adapter, Adapter::Load(base_.config, *base_.lora, loader));
-    served_.decoder->Carry(*adapter, StackSide::kAbove);
-    served_.adapter = std::move(adapter);
+    HONE_ASSIGN_OR_RETURN(AdaptedModel model, LoadAdapted(frozen_, base_.source, *base_.lora,
+                                                          loader, StackSide::kAbove));
+    served_ = {std::move(model.decoder), std::move(model.adapter)};
     replaceable_ = std::move(tensors);
   }
   // The source's memory may be the trainer's to use again once the caller drops it.
@@ -33,7 +34,7 @@ absl::Status WeightUpdates::Overwrite(const TensorSource& source) const {
     to.push_back(tensor);
   }
   at::_foreach_copy_(to, from);
-  served_.adapter->Restack();
+  served_.adapter->Refresh();
   return absl::OkStatus();
 }
 

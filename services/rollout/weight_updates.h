@@ -9,7 +9,7 @@ namespace hone {
 class WeightUpdates {
  public:
   WeightUpdates(const BaseModel& base, std::shared_ptr<const Decoder> frozen)
-      : base_(base), served_{.decoder = std::move(frozen)} {}
+      : base_(base), frozen_(base.lora ? std::move(frozen) : nullptr) {}
 
   // Call it between steps, on the thread that queues them. If it fails, nothing has changed.
   absl::StatusOr<ServedWeights> Load(const TensorSource& source, const v1::WeightVersion& version);
@@ -18,6 +18,7 @@ class WeightUpdates {
   absl::Status Overwrite(const TensorSource& source) const;
 
   const BaseModel& base_;
+  std::shared_ptr<const Decoder> frozen_;
   ServedWeights served_;
   // On a GPU an adapter is overwritten, since recorded steps hold its addresses. Elsewhere, and for
   // a whole model, the new weights are loaded beside the old in whatever form is fastest.

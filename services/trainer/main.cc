@@ -1,7 +1,16 @@
+#include "common/service/one_shot.h"
+#include "services/trainer/exporter.h"
 #include "services/trainer/trainer_service.h"
 
 int main(int argc, char** argv) {
   hone::PrepareProcessForTensors();
+  // `hone export` links no tensor library, and so runs
+  // `hone-trainer export SPEC WEIGHTS adapter|merged DTYPE OUT`.
+  if (argc == 7 && std::string_view(argv[1]) == "export") {
+    const hone::ExportRequest request = {argv[2], argv[3], std::string_view(argv[4]) == "merged",
+                                         argv[5], argv[6]};
+    return hone::RunOneShot([&] { return hone::ExportWeights(request, std::cin, std::cout); });
+  }
   hone::WorkerHost host(/*colocated=*/false);
   return hone::WorkerMain(argc, argv, "hone-trainer", {hone::TrainerService(host)});
 }

@@ -7,19 +7,24 @@
 namespace hone {
 namespace {
 
-absl::Status CheckSegment(const v1::Segment& segment, int index, int64_t vocab) {
+const google::protobuf::RepeatedField<float>& Weights(const v1::Segment& segment) {
+  return segment.ce_weights().empty() ? segment.rl_weights() : segment.ce_weights();
+}
+
+absl::Status CheckSegment(const v1::Segment& segment, int index, int64_t vocab, bool policy) {
   const auto broken = [index](std::string_view why) {
     return absl::DataLossError(absl::StrCat("segment ", index, " of the batch ", why));
   };
   const int size = segment.token_ids_size();
-  const int trained = segment.rl_weights_size();
+  const int trained = Weights(segment).size();
+  const int sampled = policy ? trained : 0;
   if (segment.parent() < -1 || segment.parent() >= index) return broken("precedes its parent");
   if (size == 0) return broken("is empty");
-  if ((trained != 0 && trained != size) || segment.logprobs_size() != trained ||
-      segment.advantages_size() != trained) {
+  if ((trained != 0 && trained != size) || segment.rl_weights_size() != sampled ||
+      segment.logprobs_size() != sampled || segment.advantages_size() != sampled) {
     return broken("has streams of different lengths");
   }
-  if (segment.parent() < 0 && trained > 0 && segment.rl_weights(0) != 0) {
+  if (segment.parent() < 0 && trained > 0 && Weights(segment)[0] != 0) {
     return broken("trains a first token, which nothing predicts");
   }
   const auto [least, most] = std::ranges::minmax(segment.token_ids());
@@ -29,15 +34,17 @@ absl::Status CheckSegment(const v1::Segment& segment, int index, int64_t vocab) 
 
 class Packer {
  public:
-  Packer(const v1::TokenForest& forest, int64_t max_tokens)
-      : forest_(forest), max_tokens_(max_tokens), nodes_(forest.segments_size()) {
+  Packer(const v1::TokenForest& forest, int64_t max_tokens, bool packing)
+      : forest_(forest),
+        max_tokens_(max_tokens),
+        packing_(packing),
+        nodes_(forest.segments_size()) {
     // Children come after their parents, so this meets them first. Untrained branches are left out.
     for (int index = forest.segments_size() - 1; index >= 0; --index) {
       const v1::Segment& segment = forest.segments(index);
       Node& node = nodes_[index];
       const bool leaf = node.children.empty();
-      if (leaf && std::ranges::all_of(segment.rl_weights(), [](float w) { return w == 0; }))
-        continue;
+      if (leaf && std::ranges::all_of(Weights(segment), [](float w) { return w == 0; })) continue;
       // Nothing is predicted from a leaf's last token.
       node.rows = segment.token_ids_size() - (leaf ? 1 : 0);
       node.subtree_rows += node.rows;
@@ -48,7 +55,7 @@ class Packer {
 
   std::vector<MicroBatch> Pack() && {
     for (auto root = roots_.rbegin(); root != roots_.rend(); ++root) {
-      MakeRoom(nodes_[*root].subtree_rows);
+      MakeRoom(packing_ ? nodes_[*root].subtree_rows : max_tokens_);
       Visit(*root);
     }
     return std::move(micro_batches_);
@@ -98,14 +105,17 @@ class Packer {
     for (int32_t i = 0; i < node.rows; ++i) {
       micro.tokens.push_back(segment.token_ids(i));
       micro.positions.push_back(first_position + i);
+      micro.row_keys.push_back(static_cast<uint64_t>(index) << 32 | i);
     }
-    for (int i = 0; !node.trained && i < segment.rl_weights_size(); ++i) {
-      if (segment.rl_weights(i) == 0) continue;
+    const auto& weights = Weights(segment);
+    for (int i = 0; !node.trained && i < weights.size(); ++i) {
+      if (weights[i] == 0) continue;
       micro.predicting_rows.push_back(i == 0 ? parent_row : begin + i - 1);
       micro.targets.push_back(segment.token_ids(i));
+      micro.weights.push_back(weights[i]);
+      if (segment.logprobs().empty()) continue;
       micro.sampler_logprobs.push_back(segment.logprobs(i));
       micro.advantages.push_back(segment.advantages(i));
-      micro.weights.push_back(segment.rl_weights(i));
     }
     node.trained = true;
 
@@ -117,6 +127,7 @@ class Packer {
 
   const v1::TokenForest& forest_;
   const int64_t max_tokens_;
+  const bool packing_;
   std::vector<Node> nodes_;
   std::vector<int> roots_;  // last first
   std::vector<MicroBatch> micro_batches_;
@@ -128,11 +139,13 @@ class Packer {
 }  // namespace
 
 absl::StatusOr<std::vector<MicroBatch>> PackBatch(const v1::TokenForest& forest, int64_t max_tokens,
-                                                  int64_t vocab) {
+                                                  int64_t vocab, bool packing) {
+  const bool policy = std::ranges::all_of(
+      forest.segments(), [](const v1::Segment& segment) { return segment.ce_weights().empty(); });
   for (int index = 0; index < forest.segments_size(); ++index) {
-    HONE_RETURN_IF_ERROR(CheckSegment(forest.segments(index), index, vocab));
+    HONE_RETURN_IF_ERROR(CheckSegment(forest.segments(index), index, vocab, policy));
   }
-  return Packer(forest, max_tokens).Pack();
+  return Packer(forest, max_tokens, packing).Pack();
 }
 
 }  // namespace hone

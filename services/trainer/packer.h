@@ -14,19 +14,22 @@ struct MicroBatch {
   // One entry for each row that goes through the layers.
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
+  std::vector<uint64_t> row_keys;  // each row's place in the batch
   std::vector<PackedSegment> segments;
 
   // One entry for each trained token.
   std::vector<int64_t> predicting_rows;
   std::vector<int64_t> targets;
+  std::vector<float> weights;
+  // These two are empty where the loss is the cross-entropy.
   std::vector<float> sampler_logprobs;
   std::vector<float> advantages;
-  std::vector<float> weights;
 };
 
 // Every token with a weight is trained in exactly one micro-batch. A tree of more than `max_tokens`
-// is split between its leaves and repeats their ancestors; one path is never split.
+// is split between its leaves and repeats their ancestors; one path is never split. Without
+// `packing`, no two trees share a micro-batch.
 absl::StatusOr<std::vector<MicroBatch>> PackBatch(const v1::TokenForest& forest, int64_t max_tokens,
-                                                  int64_t vocab);
+                                                  int64_t vocab, bool packing = true);
 
 }  // namespace hone

@@ -1,13 +1,14 @@
 // One run's trained weights and optimizer, and the step that changes them.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 
-#include "common/weights/worker_host.h"
+#include "services/trainer/checkpoint/background_writer.h"
+#include "services/trainer/gradients.h"
 #include "services/trainer/optim/optimizer.h"
 #include "services/trainer/profiler.h"
+#include "services/trainer/trained_model.h"
 
 namespace hone {
 
@@ -19,26 +20,30 @@ class Trainer {
   const BaseModel& base() const { return base_; }
   const v1::WeightVersion& version() const { return version_; }
 
+  absl::Status Restore(const v1::RestoreTraining& request);
   // Takes batches in order. Each advances the version, even one with nothing to learn from.
-  absl::StatusOr<v1::TrainMetrics> Train(const v1::Batch& batch);
+  absl::StatusOr<v1::TrainMetrics> Train(const v1::Batch& batch, double lr);
+  absl::StatusOr<v1::BatchEvaluated> Evaluate(const v1::Batch& batch) const;
   absl::StatusOr<v1::PublishedWeights> Publish() const;
-  absl::Status Export(const std::filesystem::path& folder) const;
+  void Save(const v1::SaveCheckpoint& request, BackgroundWriter::Done done);
+  absl::Status Export(const v1::ExportResult& request) const;
 
  private:
   Trainer(v1::RunSpec spec, WorkerHost& host, BaseModel base, int64_t epoch);
-  absl::Status LoadWeights();
+  absl::StatusOr<std::vector<MicroBatch>> Pack(const v1::Batch& batch) const;
+  GradientJob JobFor(const v1::Batch& batch) const;
+  TrainerState State(bool with_optimizer) const;
 
   const v1::RunSpec spec_;
   WorkerHost& host_;
   const BaseModel base_;
   const int64_t epoch_;
+  const MemoryPlan memory_;
   v1::WeightVersion version_;
-  int64_t micro_batch_tokens_ = 0;
-  Parameters parameters_;
-  std::shared_ptr<const Decoder> decoder_;
-  std::unique_ptr<Adapter> adapter_;
+  TrainedModel model_;
   std::optional<Optimizer> optimizer_;
   std::unique_ptr<Profiler> profiler_;
+  BackgroundWriter writer_;
 };
 
 }  // namespace hone

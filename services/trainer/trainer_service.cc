@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/service/log.h"
 #include "common/transport/batch_transport.h"
+#include "services/trainer/optim/schedule.h"
 #include "services/trainer/trainer.h"
 
 namespace hone {
@@ -30,6 +31,10 @@ class TrainLoop {
       // The link itself fails when the orchestrator is lost.
       HONE_ASSIGN_OR_RETURN(const auto command, link_.Receive(absl::Minutes(1)));
       if (!command) continue;
+      if (trainer_ && command->has_save_checkpoint()) {
+        Save(command->save_checkpoint());
+        continue;
+      }
       HONE_ASSIGN_OR_RETURN(v1::WorkerEvent answer, Handle(*command));
       HONE_RETURN_IF_ERROR(link_.Send(std::move(answer)));
     }
@@ -39,13 +44,21 @@ class TrainLoop {
   absl::StatusOr<v1::WorkerEvent> Handle(const v1::WorkerCommand& command) {
     v1::WorkerEvent answer;
     if (command.has_load_run()) {
-      HONE_ASSIGN_OR_RETURN(trainer_,
-                            Trainer::Create(command.load_run().spec(), host_, link_.lease_epoch()));
+      spec_ = command.load_run().spec();
+      HONE_ASSIGN_OR_RETURN(trainer_, Trainer::Create(spec_, host_, link_.lease_epoch()));
       *answer.mutable_run_loaded() = trainer_->base().Describe();
     } else if (trainer_ && command.has_train_batch()) {
       HONE_ASSIGN_OR_RETURN(*answer.mutable_batch_trained(), Step(command.train_batch()));
+    } else if (trainer_ && command.has_evaluate_batch()) {
+      HONE_ASSIGN_OR_RETURN(const v1::Batch batch,
+                            ReceiveBatch(command.evaluate_batch().delivery()));
+      HONE_ASSIGN_OR_RETURN(*answer.mutable_batch_evaluated(), trainer_->Evaluate(batch));
+    } else if (trainer_ && command.has_restore_training()) {
+      HONE_RETURN_IF_ERROR(trainer_->Restore(command.restore_training()));
+      HONE_ASSIGN_OR_RETURN(*answer.mutable_training_restored()->mutable_weights(),
+                            trainer_->Publish());
     } else if (trainer_ && command.has_export_result()) {
-      HONE_RETURN_IF_ERROR(trainer_->Export(command.export_result().shared_folder()));
+      HONE_RETURN_IF_ERROR(trainer_->Export(command.export_result()));
       *answer.mutable_result_exported()->mutable_version() = trainer_->version();
     } else {
       return absl::FailedPreconditionError(
@@ -54,12 +67,23 @@ class TrainLoop {
     return answer;
   }
 
+  void Save(const v1::SaveCheckpoint& request) {
+    trainer_->Save(request, [this](v1::CheckpointSaved saved) {
+      v1::WorkerEvent answer;
+      *answer.mutable_checkpoint_saved() = std::move(saved);
+      link_.Send(std::move(answer)).IgnoreError();  // the loop will find the link broken too
+    });
+  }
+
   absl::StatusOr<v1::BatchTrained> Step(const v1::TrainBatch& command) {
     const absl::Time start = absl::Now();
     HONE_ASSIGN_OR_RETURN(const v1::Batch batch, ReceiveBatch(command.delivery()));
     v1::BatchTrained trained;
     v1::TrainMetrics& metrics = *trained.mutable_metrics();
-    HONE_ASSIGN_OR_RETURN(metrics, trainer_->Train(batch));
+    const auto length =
+        command.has_schedule_length() ? std::optional(command.schedule_length()) : std::nullopt;
+    HONE_ASSIGN_OR_RETURN(
+        metrics, trainer_->Train(batch, LearningRate(spec_, command.schedule_step(), length)));
     HONE_ASSIGN_OR_RETURN(*trained.mutable_weights(), trainer_->Publish());
     metrics.set_seconds(absl::ToDoubleSeconds(absl::Now() - start));
 
@@ -77,6 +101,7 @@ class TrainLoop {
 
   WorkerHost& host_;
   WorkerLink& link_;
+  v1::RunSpec spec_;
   std::unique_ptr<Trainer> trainer_;
   prometheus::Counter& steps_;
   prometheus::Counter& tokens_;

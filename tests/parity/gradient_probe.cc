@@ -10,11 +10,10 @@
 
 #include "common/base/files.h"
 #include "common/base/status.h"
-#include "common/weights/hugging_face.h"
 #include "common/weights/safetensors.h"
-#include "common/weights/worker_host.h"
 #include "services/trainer/gradients.h"
 #include "services/trainer/optim/optimizer.h"
+#include "services/trainer/trained_model.h"
 
 namespace hone {
 namespace {
@@ -28,31 +27,24 @@ absl::Status Probe(const std::vector<std::string>& args) {
   HONE_RETURN_IF_ERROR(json::JsonStringToMessage(ReadFile(args.at(1)).value(), &forest));
   const std::filesystem::path out = args.at(3);
 
+  if (args.size() > 4) spec.mutable_model()->mutable_lora()->set_adapter_path(args[4]);
   HONE_ASSIGN_OR_RETURN(const BaseModel base, OpenBaseModel(spec));
-  Parameters parameters;
-  std::unique_ptr<Adapter> adapter;
-  if (args.size() > 4) {
-    HONE_ASSIGN_OR_RETURN(adapter,
-                          LoadPeftAdapter(args[4], base.config, base.backend, &parameters));
-  }
-  HONE_ASSIGN_OR_RETURN(const auto decoder,
-                        Decoder::Load(base.config, {.backend = base.backend,
-                                                    .source = base.source,
-                                                    .trainable = adapter ? nullptr : &parameters,
-                                                    .quantized = base.quantized}));
-  if (adapter) decoder->Carry(*adapter, StackSide::kBelow);
-  HONE_ASSIGN_OR_RETURN(const auto batch,
-                        PackBatch(forest, spec.max_micro_batch_tokens(), base.config.vocab));
+  WorkerHost host(/*colocated=*/false);
+  HONE_ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Load(base, spec, host));
+  const auto& [parameters, decoder, adapter] = model;
+  HONE_ASSIGN_OR_RETURN(const auto batch, PackBatch(forest, spec.max_micro_batch_tokens(),
+                                                    base.config.vocab, spec.packing()));
 
   Optimizer optimizer(spec, base.backend, parameters);
   for (int step = 0; step < std::stoi(args.at(2)); ++step) {
-    v1::TrainMetrics metrics =
-        AccumulateGradients({*decoder, adapter.get(), spec, forest.temperature()}, batch);
+    v1::TrainMetrics metrics = AccumulateGradients(
+        {*decoder, adapter.get(), spec, forest.temperature(), spec.model().lora().dropout()},
+        batch);
     if (step == 0) {
       HONE_RETURN_IF_ERROR(WriteSafetensors(parameters.grads, out / "grads.safetensors"));
     }
     metrics.set_grad_norm(optimizer.Step(spec.optim().lr()));
-    if (adapter) adapter->Restack();
+    if (adapter) adapter->Refresh();
     std::string line;
     HONE_RETURN_IF_ERROR(json::MessageToJsonString(metrics, &line));
     std::cout << line << "\n";

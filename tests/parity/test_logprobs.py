@@ -82,9 +82,10 @@ def test_an_adapter_from_peft(hone, tmp_path, tiny_model, settings):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"use_dora": True}, "use_dora"),
+        ({"init_lora_weights": "olora"}, "init_lora_weights"),
+        ({"lora_bias": True}, "lora_bias"),
         ({"alpha_pattern": {"q_proj": 2}}, "alpha_pattern"),
-        ({"modules_to_save": ["lm_head"]}, "lm_head"),
+        ({"target_modules": ["q_proj", "lm_head"]}, "lm_head"),
     ],
 )
 def test_an_adapter_that_would_be_applied_wrongly_is_refused(hone, tmp_path, tiny_model, settings, cause):

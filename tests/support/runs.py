@@ -55,6 +55,29 @@ class Project:
         self.settings["rewards"] = [{"type": "random"}]
         self.save()
 
+    def supervised(self, **settings):
+        """Turns it into SFT on conversations of several lengths."""
+        rows = [
+            {
+                "messages": [
+                    {"role": "user", "content": f"Say {i}"},
+                    {"role": "assistant", "content": f"{i} " * (1 + i % 7)},
+                ]
+            }
+            for i in range(30)
+        ]
+        write_lines(self.data, rows[:24])
+        write_lines(self.folder / "eval.jsonl", rows[24:])
+        del self.settings["rewards"], self.settings["rollout"]
+        self.settings.update({"algorithm": "sft", "batch_size": 4, **settings})
+        self.save()
+        return self
+
+    def checkpoints(self):
+        return sorted(
+            int(path.name[5:]) for path in self.run.glob("checkpoints/step_*") if path.name[5:].isdigit()
+        )
+
     def trace(self, event=None):
         path = self.run / "training_trace.jsonl"
         whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []

@@ -64,8 +64,9 @@ Columns ReadColumns(const Json& row) {
 }
 
 absl::Status MissingColumn(const Json& row, std::string_view name, std::string_view origin) {
-  return BadInput("the column ", Quoted(name), origin.empty() ? "" : absl::StrCat(" (", origin, ")"),
-                  " is missing or null; ", DescribeColumns(ReadColumns(row)));
+  return BadInput("the column ", Quoted(name),
+                  origin.empty() ? "" : absl::StrCat(" (", origin, ")"), " is missing or null; ",
+                  DescribeColumns(ReadColumns(row)));
 }
 
 }  // namespace hone

@@ -18,21 +18,21 @@ constexpr std::string_view kFunctionCall = "function_call";
 
 // Empty for a name that is not known.
 std::string_view UsualRole(std::string_view name) {
-  static constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"user", "user"},
-       {"assistant", "assistant"},
-       {"system", "system"},
-       {"tool", "tool"},
-       {"developer", "developer"},
-       {"human", "user"},
-       {"gpt", "assistant"},
-       {"chatgpt", "assistant"},
-       {"model", "assistant"},
-       {"bot", "assistant"},
-       {kFunctionCall, "assistant"},
-       {"observation", "tool"},
-       {"function", "tool"},
-       {"ipython", "tool"}});
+  static constexpr auto kRoles =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"user", "user"},
+                                                                    {"assistant", "assistant"},
+                                                                    {"system", "system"},
+                                                                    {"tool", "tool"},
+                                                                    {"developer", "developer"},
+                                                                    {"human", "user"},
+                                                                    {"gpt", "assistant"},
+                                                                    {"chatgpt", "assistant"},
+                                                                    {"model", "assistant"},
+                                                                    {"bot", "assistant"},
+                                                                    {kFunctionCall, "assistant"},
+                                                                    {"observation", "tool"},
+                                                                    {"function", "tool"},
+                                                                    {"ipython", "tool"}});
   for (const auto& [spelling, role] : kRoles) {
     if (absl::EqualsIgnoreCase(name, spelling)) return role;
   }

@@ -64,7 +64,8 @@ struct Examples::Parts {
     return chat.CheckShape(example.conversation, [&]() -> absl::Status {
       HONE_ASSIGN_OR_RETURN(const RenderedChat rendered, chat.RenderExample(example.conversation));
       const absl::MutexLock lock(mutex);
-      for (const std::string_view loss : Losses(example.conversation, rendered)) losses.insert(loss);
+      for (const std::string_view loss : Losses(example.conversation, rendered))
+        losses.insert(loss);
       return absl::OkStatus();
     });
   }

@@ -1,5 +1,9 @@
 #include "services/orchestrator/data/run_inputs.h"
 
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+
+#include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
@@ -7,6 +11,7 @@
 #include "common/hub/stop_tokens.h"
 #include "common/spec/quantization.h"
 #include "common/spec/resolve.h"
+#include "common/spec/trained_layout.h"
 #include "services/orchestrator/data/epoch_order.h"
 
 namespace hone {
@@ -30,6 +35,13 @@ absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenTokenizer(const v1::RunSpec
     return BadInput("tokenizer.chat_template: ", chat_template, " holds no Jinja template");
   }
   return Tokenizer::Load(folder.path, *text);
+}
+
+std::string Sha256(std::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  EVP_Digest(text.data(), text.size(), reinterpret_cast<unsigned char*>(digest.data()), nullptr,
+             EVP_sha256(), nullptr);
+  return absl::BytesToHexString(digest);
 }
 
 // It stops at the first prompt that fits, which also proves the template and the tokenizer.
@@ -105,13 +117,18 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
   const absl::StatusOr<ModelFolder> model =
       FetchModel(spec.model().name(), spec.model().revision(), ModelFiles::kMetadata);
   HONE_RETURN_IF_ERROR(WithContext(model.status(), "model.name"));
-  HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model->path));
+  HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadRunModel(spec, model->path));
   HONE_RETURN_IF_ERROR(CheckQuantization(spec, config));
   RunInputs inputs{.model = *model, .config = config};
+  HONE_ASSIGN_OR_RETURN(inputs.adapter, PlanAdapter(spec, config, &inputs.warnings));
   std::error_code error;
   if (!spec.data().has_fake() || exists(model->path / "tokenizer.json", error) ||
       (!spec.tokenizer().name().empty() && spec.tokenizer().name() != spec.model().name())) {
     HONE_ASSIGN_OR_RETURN(inputs.tokenizer, OpenTokenizer(spec, *model));
+  }
+  if (const std::string& file = spec.tokenizer().chat_template();
+      !file.empty() && !IsTemplateText(file)) {
+    inputs.fingerprints["tokenizer.chat_template"] = Sha256(ReadFile(file).value_or(""));
   }
   const auto eos = inputs.tokenizer ? inputs.tokenizer->eos_token_id() : std::nullopt;
   HONE_ASSIGN_OR_RETURN(inputs.stop_token_ids, ReadStopTokens(model->path, eos, config.vocab));
@@ -119,13 +136,11 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
   return inputs;
 }
 
-absl::StatusOr<ModelFolder> CheckInputsAndFetchWeights(const v1::RunSpec& spec) {
-  HONE_ASSIGN_OR_RETURN(const RunInputs inputs, OpenRunInputs(spec));
-  if (spec.model().debug().random_init()) return inputs.model;
-  HONE_ASSIGN_OR_RETURN(ModelFolder model,
+absl::Status FetchWeights(const v1::RunSpec& spec, const RunInputs& inputs) {
+  if (spec.model().debug().random_init()) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const ModelFolder model,
                         FetchModel(spec.model().name(), inputs.model.commit, ModelFiles::kAll));
-  HONE_RETURN_IF_ERROR(ReadCheckpointIndex(model.path).status());
-  return model;
+  return ReadCheckpointIndex(model.path).status();
 }
 
 }  // namespace hone

@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/hub/model_config.h"
+#include "common/hub/adapter_layout.h"
 #include "common/hub/model_folder.h"
 #include "common/text/tokenizer.h"
 #include "hone/v1/spec.pb.h"
@@ -32,12 +32,14 @@ struct RunInputs {
   ModelFolder model;
   ModelConfig config;
   std::shared_ptr<const Tokenizer> tokenizer;  // null with `data.fake`, if the model has none
-  std::vector<int32_t> stop_token_ids;  // sorted; empty if the model declares none
+  std::vector<int32_t> stop_token_ids;         // sorted; empty if the model declares none
   // RL has tasks and SFT has examples. With `data.fake` there are neither.
   TaskSource train;
   std::optional<TaskSource> eval;
+  std::optional<AdapterLayout> adapter;
+  std::vector<std::string> warnings;  // for the start of the run
   std::shared_ptr<const Examples> examples, eval_examples;
-  std::map<std::string, std::string> fingerprints;  // of "data.path" and "eval.data.path"
+  std::map<std::string, std::string> fingerprints;  // of the data and a template's file, by key
 };
 
 // Takes a resolved spec, and downloads only the model's small files. It refuses all that can be
@@ -45,8 +47,7 @@ struct RunInputs {
 // data line, a missing column, a pattern, and a file in which no row fits `model.seq_len`.
 absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec);
 
-// OpenRunInputs, then downloads the weights and checks their safetensors headers (unless
-// `model.debug.random_init`). The command line calls it before it starts any service.
-absl::StatusOr<ModelFolder> CheckInputsAndFetchWeights(const v1::RunSpec& spec);
+// Downloads the weights and checks their safetensors headers, unless `model.debug.random_init`.
+absl::Status FetchWeights(const v1::RunSpec& spec, const RunInputs& inputs);
 
 }  // namespace hone

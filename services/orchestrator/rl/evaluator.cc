@@ -16,12 +16,6 @@ Evaluator::Evaluator(const v1::RunSpec& spec, const RunInputs& inputs, RunRecord
                 .temperature = spec.eval().temperature(),
                 .stop_token_ids = inputs.stop_token_ids} {}
 
-bool Evaluator::IsDue(int64_t version, bool is_last) const {
-  if (!inputs_.eval) return false;
-  const int64_t interval = spec_.eval().interval();
-  return version == 0 || is_last || (interval > 0 && version % interval == 0);
-}
-
 absl::Status Evaluator::ReadPrompts() {
   const int64_t rows = inputs_.eval->dataset->size();
   HONE_ASSIGN_OR_RETURN(TaskFeed::Draw draw,
@@ -72,7 +66,8 @@ absl::Status Evaluator::Finish(v1::GroupFinished reply) {
   evaluation.set_samples(SetMeanRewards(groups_, evaluation));
   evaluation.set_skipped_prompts(skipped_prompts_);
   evaluation.set_seconds(sampling_time_->seconds());
-  return record_.Evaluated(evaluation, groups_);
+  HONE_RETURN_IF_ERROR(record_.EvaluationSampled(version_, groups_));
+  return record_.Evaluated(evaluation);
 }
 
 }  // namespace hone

@@ -18,7 +18,6 @@ class Evaluator {
  public:
   Evaluator(const v1::RunSpec& spec, const RunInputs& inputs, RunRecord& record);
 
-  bool IsDue(int64_t version, bool is_last) const;
   bool active() const { return unfinished_ > 0; }
 
   // Adds a group for each held-out prompt to the schedule.

@@ -24,37 +24,23 @@ std::optional<int64_t> MaxInflight(const v1::RolloutSpec& rollout) {
   return rollout.max_inflight_groups();
 }
 
-void AddTrainMetrics(const v1::TrainMetrics& metrics, v1::StepSummary& summary) {
-  summary.set_loss(metrics.loss());
-  summary.set_lr(metrics.lr());
-  summary.set_grad_norm(metrics.grad_norm());
-  summary.set_entropy(metrics.entropy());
-  summary.set_mismatch_kl(metrics.mismatch_kl());
-  summary.set_masked_fraction(metrics.masked_fraction());
-  summary.set_trained_tokens(metrics.trained_tokens());
-  summary.set_train_seconds(metrics.seconds());
-  if (metrics.has_peak_device_bytes()) summary.set_peak_device_bytes(metrics.peak_device_bytes());
-}
-
 }  // namespace
 
-RlLoop::RlLoop(const v1::RunSpec& spec, const RunInputs& inputs, SendCommand send,
-               RunRecord& record)
-    : spec_(spec),
-      inputs_(inputs),
-      send_(std::move(send)),
+RlLoop::RlLoop(LoopContext context, RunRecord& record)
+    : Loop(std::move(context)),
       record_(record),
-      folder_(spec.output_dir()),
-      sampling_{.group_size = spec.rollout().group_size(),
-                .max_tokens = spec.rollout().max_tokens(),
-                .seq_len = spec.model().seq_len(),
-                .temperature = spec.rollout().temperature(),
-                .stop_token_ids = inputs.stop_token_ids},
-      lead_(std::min<int64_t>(spec.rollout().max_staleness(), kMaxLead)),
-      feed_(inputs.train.dataset, DataVisits(spec, *inputs.train.dataset), record),
-      schedule_(lead_, MaxInflight(spec.rollout())),
+      folder_(spec_.output_dir()),
+      sampling_{.group_size = spec_.rollout().group_size(),
+                .max_tokens = spec_.rollout().max_tokens(),
+                .seq_len = spec_.model().seq_len(),
+                .temperature = spec_.rollout().temperature(),
+                .stop_token_ids = inputs_.stop_token_ids},
+      lead_(std::min<int64_t>(spec_.rollout().max_staleness(), kMaxLead)),
+      feed_(inputs_.train.dataset, DataVisits(spec_, *inputs_.train.dataset), record,
+            position_.cursor),
+      schedule_(lead_, MaxInflight(spec_.rollout())),
       relay_(send_, folder_.broadcasts()),
-      evaluator_(spec, inputs, record) {}
+      evaluator_(spec_, inputs_, record) {}
 
 absl::Status RlLoop::Start() {
   const auto warn_of_answer = [this](const TaskSource& source, std::string_view key) {
@@ -63,26 +49,28 @@ absl::Status RlLoop::Start() {
   };
   warn_of_answer(inputs_.train, "data");
   if (inputs_.eval) warn_of_answer(*inputs_.eval, "eval.data");
-  if (spec_.has_max_steps()) {
-    last_step_ = spec_.max_steps();
-    record_.SetTotalSteps(last_step_);
-  } else if (spec_.has_epochs()) {
-    // Too many if prompts turn out to be too long. IssueSteps finds the true end.
-    const int64_t per_step = spec_.rollout().prompts_per_step();
-    record_.SetTotalSteps((DataVisits(spec_, *inputs_.train.dataset) + per_step - 1) / per_step);
-  }
-  if (evaluator_.IsDue(0, /*is_last=*/false)) HONE_RETURN_IF_ERROR(evaluator_.Begin(0, schedule_));
-  return IssueSteps();
+  // Too many if prompts turn out to be too long. IssueSteps finds the true end.
+  const int64_t per_step = spec_.rollout().prompts_per_step();
+  const int64_t visits = DataVisits(spec_, *inputs_.train.dataset);
+  PlanSteps(visits == TaskFeed::kEndless ? std::nullopt
+                                         : std::optional((visits + per_step - 1) / per_step));
+  if (planned_steps_) record_.SetTotalSteps(*planned_steps_);
+  if (spec_.has_max_steps()) last_step_ = spec_.max_steps();
+  schedule_.SetVersion(version());
+  HONE_RETURN_IF_ERROR(IssueSteps());
+  return IsEvaluationDue(version() >= last_step_) ? evaluator_.Begin(version(), schedule_)
+                                                  : absl::OkStatus();
 }
 
 // Stays one step ahead of what may start, so that no server waits for the tokenizer, and so that
 // the last step is known for the last before it ends.
 absl::Status RlLoop::IssueSteps() {
-  while (issued_ < std::min(last_step_, version_ + lead_ + 2)) {
+  while (issued_ < std::min(last_step_, version() + lead_ + 2)) {
     HONE_ASSIGN_OR_RETURN(TaskFeed::Draw draw, feed_.Take(spec_.rollout().prompts_per_step()));
     if (draw.tasks.empty()) {
       last_step_ = issued_;
       record_.SetTotalSteps(last_step_);
+      if (!steps_.contains(last_step_)) break;
       v1::StepSummary& summary = steps_.at(last_step_).summary;
       summary.set_skipped_prompts(summary.skipped_prompts() + draw.skipped);
       break;
@@ -90,6 +78,7 @@ absl::Status RlLoop::IssueSteps() {
     Step& step = steps_[++issued_];
     step.summary.set_skipped_prompts(draw.skipped);
     step.unfinished = std::ssize(draw.tasks);
+    step.cursor = feed_.cursor();
     for (Task& task : draw.tasks) {
       const int64_t id = next_group_id_++;
       step.groups.push_back({.id = id, .seed = MixSeed(spec_.seed(), id), .task = std::move(task)});
@@ -103,11 +92,9 @@ absl::Status RlLoop::IssueSteps() {
 // The trainer holds one batch at a time, so that a cancel waits for one step at most. It holds none
 // during an evaluation, which keeps the servers on one version.
 void RlLoop::Dispatch() {
-  if (stopped_) return;
-  if (trainer_ && sent_to_trainer_ == version_ && cut_ > version_ && !evaluator_.active()) {
-    v1::WorkerCommand command;
-    *command.mutable_train_batch()->mutable_delivery() = *steps_.at(++sent_to_trainer_).delivery;
-    send_(*trainer_, std::move(command));
+  if (stopped_ || (origin_.restores && !trainer_)) return;
+  if (trainer_ && sent_step() == version() && cut_ > version() && !evaluator_.active()) {
+    SendBatch(*std::move(steps_.at(version() + 1).delivery));
   }
   StartGroups();
 }
@@ -127,9 +114,11 @@ void RlLoop::StartGroups() {
   }
 }
 
-void RlLoop::SetTrainer(int64_t trainer) {
+absl::Status RlLoop::SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) {
   trainer_ = trainer;
+  if (origin_.restores) relay_.Publish(weights);
   Dispatch();
+  return absl::OkStatus();
 }
 
 void RlLoop::AddServer(int64_t server) {
@@ -151,6 +140,7 @@ absl::Status RlLoop::OnGroupFinished(int64_t server, v1::GroupFinished reply) {
   if (*number == Schedule::kEvalStep) {
     HONE_RETURN_IF_ERROR(evaluator_.Finish(std::move(reply)));
     step_time_.emplace();
+    if (!evaluator_.active()) on_settled_();
   } else {
     Step& step = steps_.at(*number);
     step.summary.set_generate_seconds(step.sampling_time->seconds());
@@ -203,26 +193,23 @@ void RlLoop::OnWeightsUpdated(int64_t server, const v1::WeightsUpdated& reply) {
 }
 
 absl::Status RlLoop::OnBatchTrained(const v1::BatchTrained& reply) {
-  const int64_t trained = reply.weights().version().step();
-  if (trained != version_ + 1 || trained != sent_to_trainer_) {
-    return absl::InternalError(
-        absl::StrCat("the trainer published version ", trained, " after version ", version_));
-  }
-  version_ = trained;
-  Step step = std::move(steps_.extract(trained).mapped());
-  AddTrainMetrics(reply.metrics(), step.summary);
+  if (sent_step() == version())
+    return absl::InternalError("the trainer answered a batch that it was not sent");
+  Step step = std::move(steps_.extract(sent_step()).mapped());
+  HONE_RETURN_IF_ERROR(Advance(reply, step.summary));
+  position_.cursor = step.cursor;
+  position_.next_group_id = step.groups.back().id + 1;
   step.summary.set_seconds(step_time_->Lap());
 
   if (!stopped_) {
-    const bool evaluate = evaluator_.IsDue(version_, version_ == last_step_);
-    if (evaluate || version_ < last_step_) relay_.Publish(reply.weights());
-    schedule_.SetVersion(version_);
-    if (evaluate) HONE_RETURN_IF_ERROR(evaluator_.Begin(version_, schedule_));
+    const bool evaluate = IsEvaluationDue(version() == last_step_);
+    if (evaluate || version() < last_step_) relay_.Publish(reply.weights());
+    schedule_.SetVersion(version());
+    if (evaluate) HONE_RETURN_IF_ERROR(evaluator_.Begin(version(), schedule_));
+    if (!evaluate) on_settled_();
     Dispatch();
   }
   HONE_RETURN_IF_ERROR(record_.StepTrained(step.summary, reply.weights().version()));
-  std::error_code ignored;
-  if (step.delivery->has_path()) std::filesystem::remove(step.delivery->path(), ignored);
   return stopped_ ? absl::OkStatus() : IssueSteps();
 }
 

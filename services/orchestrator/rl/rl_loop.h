@@ -1,5 +1,4 @@
-// The RL loop: issues groups, cuts batches, and passes weights on. It reacts to one event at a
-// time on one thread, never waits, and knows workers only by their lease.
+// The RL loop: issues groups, cuts batches, and passes weights on.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +9,7 @@
 #include "absl/status/status.h"
 #include "common/artifacts/run_folder.h"
 #include "common/base/stopwatch.h"
-#include "services/orchestrator/data/run_inputs.h"
+#include "services/orchestrator/loop/loop.h"
 #include "services/orchestrator/rl/evaluator.h"
 #include "services/orchestrator/rl/group.h"
 #include "services/orchestrator/rl/run_record.h"
@@ -20,29 +19,20 @@
 
 namespace hone {
 
-class RlLoop {
+class RlLoop final : public Loop {
  public:
-  // The spec is resolved. It, the inputs and the record must outlive the loop.
-  RlLoop(const v1::RunSpec& spec, const RunInputs& inputs, SendCommand send, RunRecord& record);
+  // The record must outlive the loop.
+  RlLoop(LoopContext context, RunRecord& record);
 
-  // Call it before any event.
-  absl::Status Start();
-
-  // A worker is added once it has loaded the run.
-  void SetTrainer(int64_t trainer);
-  void AddServer(int64_t server);
-  void RemoveServer(int64_t server);
-
-  absl::Status OnGroupFinished(int64_t server, v1::GroupFinished reply);
-  void OnWeightsUpdated(int64_t server, const v1::WeightsUpdated& reply);
-  absl::Status OnBatchTrained(const v1::BatchTrained& reply);
-
-  // Abandons all sampling. A batch that the trainer already has still counts when it ends.
-  void Stop();
-
-  // The last step and the last evaluation are over.
-  bool done() const { return version_ == last_step_ && !evaluator_.active(); }
-  int64_t version() const { return version_; }
+  absl::Status Start() override;
+  absl::Status SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) override;
+  void AddServer(int64_t server) override;
+  void RemoveServer(int64_t server) override;
+  absl::Status OnGroupFinished(int64_t server, v1::GroupFinished reply) override;
+  void OnWeightsUpdated(int64_t server, const v1::WeightsUpdated& reply) override;
+  absl::Status OnBatchTrained(const v1::BatchTrained& reply) override;
+  void Stop() override;
+  bool done() const override { return trainer_ && version() >= last_step_ && !evaluator_.active(); }
 
  private:
   // From when its groups are issued until it is trained.
@@ -52,6 +42,7 @@ class RlLoop {
     std::optional<Stopwatch> sampling_time;
     std::optional<v1::BatchDelivery> delivery;  // once it is cut
     v1::StepSummary summary;
+    int64_t cursor = 0;  // after its groups
 
     Group& Find(int64_t id) { return groups.at(id - groups.front().id); }
   };
@@ -62,9 +53,6 @@ class RlLoop {
   absl::Status CutFinishedSteps();
   void WarnAboutDrops(const Step& step);
 
-  const v1::RunSpec& spec_;
-  const RunInputs& inputs_;
-  const SendCommand send_;
   RunRecord& record_;
   const RunFolder folder_;
   const Sampling sampling_;
@@ -74,19 +62,15 @@ class RlLoop {
   WeightRelay relay_;
   Evaluator evaluator_;
 
-  // version_ <= sent_to_trainer_ <= cut_ <= issued_ <= last_step_
-  int64_t version_ = 0;
-  int64_t sent_to_trainer_ = 0;
-  int64_t cut_ = 0;
-  int64_t issued_ = 0;
+  // version() <= sent_step() <= cut_ <= issued_ <= last_step_
+  int64_t cut_ = version();
+  int64_t issued_ = version();
   int64_t last_step_ = TaskFeed::kEndless;
 
   std::map<int64_t, Step> steps_;
-  std::optional<int64_t> trainer_;
   std::optional<Stopwatch> step_time_;
-  int64_t next_group_id_ = 1;
+  int64_t next_group_id_ = position_.next_group_id;
   int64_t empty_batches_in_a_row_ = 0;
-  bool stopped_ = false;
 };
 
 }  // namespace hone

@@ -22,8 +22,9 @@ class TaskFeed {
     int64_t skipped = 0;
   };
 
-  TaskFeed(std::shared_ptr<const Dataset> dataset, int64_t visits, RunRecord& record)
-      : dataset_(std::move(dataset)), visits_(visits), record_(record) {}
+  TaskFeed(std::shared_ptr<const Dataset> dataset, int64_t visits, RunRecord& record,
+           int64_t cursor = 0)
+      : dataset_(std::move(dataset)), visits_(visits), record_(record), cursor_(cursor) {}
 
   // Fewer than `count` tasks only when the visits run out.
   absl::StatusOr<Draw> Take(int64_t count);
@@ -37,7 +38,7 @@ class TaskFeed {
   const std::shared_ptr<const Dataset> dataset_;
   const int64_t visits_;
   RunRecord& record_;
-  int64_t cursor_ = 0;
+  int64_t cursor_;
   std::set<int64_t> long_rows_;
 };
 

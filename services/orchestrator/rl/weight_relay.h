@@ -3,17 +3,13 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 
-#include "hone/v1/workers.pb.h"
+#include "services/orchestrator/loop/loop.h"
 
 namespace hone {
-
-// Queues a command for the worker that holds a lease. It never blocks.
-using SendCommand = std::function<void(int64_t worker, v1::WorkerCommand)>;
 
 class WeightRelay {
  public:

@@ -45,16 +45,24 @@ constexpr const char* kSchema = R"sql(
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Begin(const std::filesystem::path& file,
                                                         std::string run_id,
-                                                        std::string_view spec_yaml) {
+                                                        std::string_view spec_yaml,
+                                                        const std::optional<RunPosition>& resumed) {
   auto journal = absl::WrapUnique(new Journal(file, std::move(run_id)));
   HONE_RETURN_IF_ERROR(journal->Open());
   HONE_ASSIGN_OR_RETURN(const int64_t known, journal->Query("SELECT 1 FROM runs WHERE id = ?1"));
-  if (known != 0) {
+  if (known != 0 && !resumed) {
     return BadInput(file.string(), " already holds the run '", journal->run_id_,
-                    "', and a run cannot be resumed; choose another name or --state-dir");
+                    "'; pass --resume, or choose another name or --state-dir");
   }
-  HONE_RETURN_IF_ERROR(
-      journal->Execute("INSERT INTO runs VALUES (?1, ?2, 'running', 0)", {spec_yaml}));
+  const RunPosition position = resumed.value_or(RunPosition());
+  HONE_RETURN_IF_ERROR(journal->Transact([&] {
+    for (const char* sql : {"DELETE FROM groups WHERE run = ?1 AND step > ?2",
+                            "DELETE FROM batches WHERE run = ?1 AND step > ?2"}) {
+      HONE_RETURN_IF_ERROR(journal->Execute(sql, {position.step}));
+    }
+    return journal->Execute("REPLACE INTO runs VALUES (?1, ?2, 'running', ?3)",
+                            {spec_yaml, position.cursor});
+  }));
   return journal;
 }
 

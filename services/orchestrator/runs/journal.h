@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/artifacts/checkpoint.h"
 #include "services/orchestrator/rl/group.h"
 
 struct sqlite3;
@@ -23,10 +25,11 @@ namespace hone {
 // once SQLite has checkpointed its log: no commit waits for the disk.
 class Journal {
  public:
-  // Refuses a journal that already holds a run of this id.
+  // A run of this id that it already holds is taken back to `resumed`, or else refused.
   static absl::StatusOr<std::unique_ptr<Journal>> Begin(const std::filesystem::path& file,
                                                         std::string run_id,
-                                                        std::string_view spec_yaml);
+                                                        std::string_view spec_yaml,
+                                                        const std::optional<RunPosition>& resumed);
   Journal(const Journal&) = delete;
   ~Journal();
 

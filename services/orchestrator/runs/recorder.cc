@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/service/log.h"
 #include "common/spec/print.h"
+#include "common/spec/resolve.h"
 #include "google/protobuf/util/time_util.h"
 #include "services/orchestrator/runs/rollout_file.h"
 
@@ -17,22 +18,56 @@ constexpr int kWarningsListed = 32;
 
 }  // namespace
 
-absl::Status Recorder::Begin(const std::filesystem::path& state_dir) {
+absl::StatusOr<Rewound> Recorder::Begin(const std::filesystem::path& state_dir,
+                                        const Fingerprints& inputs, bool resume) {
   HONE_RETURN_IF_ERROR(folder_.CheckIsOurs());
-  if (std::error_code error; std::filesystem::exists(folder_.trace(), error)) {
-    return BadInput(folder_.root().string(), " already holds a run; choose another output_dir");
+  const bool has_checkpoints = !ListCheckpoints(CheckpointsOf(spec_)).empty();
+  if (std::error_code error;
+      !resume && (has_checkpoints || std::filesystem::exists(folder_.trace(), error))) {
+    return BadInput((has_checkpoints ? CheckpointsOf(spec_) : folder_.root()).string(),
+                    " already holds a run; pass --resume, or choose another output_dir");
   }
-  HONE_ASSIGN_OR_RETURN(const Fingerprints data, FingerprintData(spec_));
+  // The spec of a run that is there is replaced only once this one is sure to begin.
   const std::string yaml = SpecToYaml(spec_);
-  HONE_RETURN_IF_ERROR(folder_.Create(yaml));
+  HONE_RETURN_IF_ERROR(folder_.Create(ReadFile(folder_.spec()).value_or(yaml)));
   HONE_ASSIGN_OR_RETURN(state_lock_, FolderLock::Take(state_dir));
-  HONE_ASSIGN_OR_RETURN(journal_, Journal::Begin(state_dir / "journal.sqlite", spec_.name(), yaml));
-  HONE_ASSIGN_OR_RETURN(trace_, TraceWriter::Start(folder_.trace(), spec_, data));
-  return MakeFolders(folder_.rollouts());
+  if (!spec_.ckpt().output_dir().empty()) {
+    HONE_ASSIGN_OR_RETURN(checkpoints_lock_, FolderLock::Take(CheckpointsOf(spec_)));
+  }
+  HONE_ASSIGN_OR_RETURN(const Rewound rewound, Rewind(spec_));
+  HONE_RETURN_IF_ERROR(folder_.Create(yaml));
+  const auto resumed = resume ? std::optional(rewound.position) : std::nullopt;
+  HONE_ASSIGN_OR_RETURN(journal_,
+                        Journal::Begin(state_dir / "journal.sqlite", spec_.name(), yaml, resumed));
+  const int64_t step = rewound.position.step;
+  HONE_ASSIGN_OR_RETURN(trace_, TraceWriter::Start(folder_.trace(), spec_, inputs,
+                                                   resume ? std::optional(step) : std::nullopt));
+  if (!rewound.checkpoint.empty()) HONE_RETURN_IF_ERROR(Recall(step));
+  for (const std::string& warning : rewound.warnings) Warn(warning);
+  if (Samples(spec_)) HONE_RETURN_IF_ERROR(MakeFolders(folder_.rollouts()));
+  return rewound;
+}
+
+absl::Status Recorder::Recall(int64_t step) {
+  LogInfo("going on from the checkpoint of step ", step);
+  HONE_ASSIGN_OR_RETURN(const Trace trace, ReadTrace(folder_.trace()));
+  for (const v1::StepSummary& summary : trace.steps) trained_tokens_ += summary.trained_tokens();
+  status_.Update([&](v1::Run& run) {
+    if (!trace.steps.empty()) *run.mutable_last_step() = trace.steps.back();
+    run.mutable_last_step()->set_step(step);
+    run.set_resumed_step(step);
+    run.set_checkpoint_step(step);
+    if (trace.evaluations.empty()) return;
+    *run.mutable_first_evaluation() = trace.evaluations.front();
+    *run.mutable_last_evaluation() = trace.evaluations.back();
+  });
+  for (const v1::Evaluation& evaluation : trace.evaluations)
+    scores_[evaluation.step()] = EvaluationScore(evaluation);
+  return absl::OkStatus();
 }
 
 v1::Run Recorder::End(v1::RunState state, std::optional<v1::RunError> error) {
-  if (trained_tokens_ == 0 && status_.Get().last_step().step() > 0) {
+  if (trained_tokens_ == 0 && status_.Get().last_step().step() > status_.Get().resumed_step()) {
     Warn(absl::StrCat("no step trained on any token, so the model has learned nothing: a group ",
                       "needs completions with different rewards; see ",
                       folder_.rollouts().string()));
@@ -68,6 +103,11 @@ absl::Status Recorder::BatchCut(int64_t step, std::span<const Group> groups) {
   return journal_->BatchCut(step, groups);
 }
 
+absl::Status Recorder::RowsBatched(int64_t step, int64_t cursor) {
+  HONE_RETURN_IF_ERROR(journal_->GroupsIssued(step, {}, cursor));
+  return journal_->BatchCut(step, {});
+}
+
 absl::Status Recorder::BatchShipped(int64_t step, std::span<const Group> groups) {
   LogDebug("step ", step, ": shipped the batch");
   return WriteFileAtomically(folder_.rollouts() / absl::StrCat("step_", step, ".jsonl"),
@@ -82,8 +122,11 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary,
   ExportMetrics(summary);
   status_.Update([&](v1::Run& run) { *run.mutable_last_step() = summary; });
   if (summary.step() % spec_.log().interval() == 0) {
-    LogInfo(absl::StrFormat("step %d: reward %.4f, loss %.4g, mismatch_kl %.2g, %d tokens, %.3f s",
-                            summary.step(), summary.reward(), summary.loss(), summary.mismatch_kl(),
+    const std::string measures =
+        Samples(spec_) ? absl::StrFormat("reward %.4f, loss %.4g, mismatch_kl %.2g",
+                                         summary.reward(), summary.loss(), summary.mismatch_kl())
+                       : absl::StrFormat("loss %.4f", summary.loss());
+    LogInfo(absl::StrFormat("step %d: %s, %d tokens, %.3f s", summary.step(), measures,
                             summary.tokens(), summary.seconds()));
   }
   return absl::OkStatus();
@@ -91,6 +134,9 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary,
 
 void Recorder::ExportMetrics(const v1::StepSummary& summary) {
   metrics_.Counter("hone_run_steps_total", "Optimizer steps finished.").Increment();
+  metrics_.Gauge("hone_run_step_seconds", "The last step's wall time.").Set(summary.seconds());
+  metrics_.Gauge("hone_run_loss", "The last step's loss.").Set(summary.loss());
+  if (!Samples(spec_)) return;
   metrics_.Counter("hone_run_sampled_tokens_total", "Tokens sampled for finished steps.")
       .Increment(summary.tokens());
   metrics_.Counter("hone_run_skipped_groups_total", "Groups left out of their batch.")
@@ -102,22 +148,26 @@ void Recorder::ExportMetrics(const v1::StepSummary& summary) {
       .Set(summary.mismatch_kl());
   metrics_.Gauge("hone_run_staleness_steps", "The age of the oldest weights in the last batch.")
       .Set(summary.staleness());
-  metrics_.Gauge("hone_run_step_seconds", "The last step's wall time.").Set(summary.seconds());
 }
 
-absl::Status Recorder::Evaluated(const v1::Evaluation& evaluation, std::span<const Group> groups) {
-  HONE_RETURN_IF_ERROR(
-      WriteFileAtomically(folder_.rollouts() / absl::StrCat("eval_", evaluation.step(), ".jsonl"),
-                          RolloutLines(groups, /*with_advantages=*/false)));
+absl::Status Recorder::EvaluationSampled(int64_t step, std::span<const Group> groups) {
+  return WriteFileAtomically(folder_.rollouts() / absl::StrCat("eval_", step, ".jsonl"),
+                             RolloutLines(groups, /*with_advantages=*/false));
+}
+
+absl::Status Recorder::Evaluated(const v1::Evaluation& evaluation) {
   HONE_RETURN_IF_ERROR(trace_->Eval(evaluation));
-  metrics_.Gauge("hone_run_eval_reward", "The last evaluation's mean reward.")
-      .Set(evaluation.reward());
+  scores_[evaluation.step()] = EvaluationScore(evaluation);
+  const std::string measure = evaluation.has_loss() ? "loss" : "reward";
+  const double value = evaluation.has_loss() ? evaluation.loss() : evaluation.reward();
+  metrics_.Gauge("hone_run_eval_" + measure, "The last evaluation's mean " + measure + ".")
+      .Set(value);
   status_.Update([&](v1::Run& run) {
     if (!run.has_first_evaluation()) *run.mutable_first_evaluation() = evaluation;
     *run.mutable_last_evaluation() = evaluation;
   });
-  LogInfo(absl::StrFormat("eval after step %d: reward %.4f over %d samples", evaluation.step(),
-                          evaluation.reward(), evaluation.samples()));
+  LogInfo(absl::StrFormat("eval after step %d: %s %.4f over %d samples", evaluation.step(), measure,
+                          value, evaluation.samples()));
   return absl::OkStatus();
 }
 

@@ -1,8 +1,12 @@
 #include "services/orchestrator/runs/run_driver.h"
 
-#include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/service/log.h"
+#include "common/spec/resolve.h"
+#include "common/spec/trained_layout.h"
+#include "services/orchestrator/rl/rl_loop.h"
+#include "services/orchestrator/runs/result.h"
+#include "services/orchestrator/sft/sft_loop.h"
 
 namespace hone {
 namespace {
@@ -19,6 +23,11 @@ v1::RunError Blame(const Worker& worker, std::string_view what) {
   return error;
 }
 
+std::string NotSaved(int64_t step, const absl::Status& why) {
+  return absl::StrCat("the checkpoint of step ", step,
+                      " was not saved, and the earlier ones are kept: ", why.message());
+}
+
 }  // namespace
 
 v1::RunError ToRunError(const absl::Status& status) {
@@ -28,20 +37,34 @@ v1::RunError ToRunError(const absl::Status& status) {
   return error;
 }
 
-RunDriver::RunDriver(const v1::RunSpec& spec, const RunInputs& inputs, Patience patience,
-                     WorkerPool& pool, Recorder& recorder, RunStatus& status)
+RunDriver::RunDriver(const v1::RunSpec& spec, const RunInputs& inputs, const Rewound& start,
+                     DriverOptions options, WorkerPool& pool, Recorder& recorder, RunStatus& status)
     : spec_(spec),
       inputs_(inputs),
-      patience_(patience),
-      folder_(spec.output_dir()),
+      start_(start),
+      restores_(!start.checkpoint.empty() || !StartsAsBase(spec)),
+      options_(options),
       pool_(pool),
       recorder_(recorder),
       status_(status),
-      loop_(spec, inputs, std::bind_front(&WorkerPool::Send, &pool), recorder) {}
+      checkpointer_(spec, inputs, recorder.scores(), start.position.step) {
+  LoopContext context = {
+      spec,
+      inputs,
+      std::bind_front(&WorkerPool::Send, &pool),
+      [this] { SaveIfDue(/*is_last=*/false); },
+      {start.position, recorder.scores().contains(start.position.step), restores_}};
+  if (Samples(spec)) {
+    loop_ = std::make_unique<RlLoop>(std::move(context), recorder);
+  } else {
+    loop_ = std::make_unique<SftLoop>(std::move(context), recorder);
+  }
+}
 
 v1::Run RunDriver::Drive(RunInbox& inbox) {
-  if (const absl::Status started = loop_.Start(); !started.ok()) Fail(ToRunError(started));
-  while (!outcome_ || exporting_) {
+  for (const std::string& warning : inputs_.warnings) recorder_.Warn(warning);
+  if (const absl::Status started = loop_->Start(); !started.ok()) Fail(ToRunError(started));
+  while (!outcome_ || exporting_ || checkpointer_.busy()) {
     auto item = inbox.Pop(kTick);
     if (item && std::holds_alternative<CancelRequest>(*item)) {
       Stop(v1::RUN_STATE_CANCELLED);
@@ -50,7 +73,7 @@ v1::Run RunDriver::Drive(RunInbox& inbox) {
       const absl::Status handled = Handle(news.worker, std::move(news.event));
       if (!handled.ok()) Fail(ToRunError(handled));
     }
-    if (loop_.done()) Stop(v1::RUN_STATE_SUCCEEDED);
+    if (loop_->done()) Stop(v1::RUN_STATE_SUCCEEDED);
     CheckDeadlines();
   }
   return recorder_.End(error_ ? v1::RUN_STATE_FAILED : *outcome_, error_);
@@ -58,16 +81,21 @@ v1::Run RunDriver::Drive(RunInbox& inbox) {
 
 absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
   const bool from_trainer = trainer_ && trainer_->lease == worker.lease;
-  if (event.has_run_loaded()) {
-    OnLoaded(worker, event.run_loaded());
-  } else if (event.has_failure()) {
+  if (event.has_run_loaded()) return OnLoaded(worker, event.run_loaded());
+  if (event.has_failure()) {
     OnLost(worker, event.failure());
   } else if (event.has_group_finished()) {
-    return loop_.OnGroupFinished(worker.lease, std::move(*event.mutable_group_finished()));
+    return loop_->OnGroupFinished(worker.lease, std::move(*event.mutable_group_finished()));
   } else if (event.has_weights_updated()) {
-    loop_.OnWeightsUpdated(worker.lease, event.weights_updated());
+    loop_->OnWeightsUpdated(worker.lease, event.weights_updated());
+  } else if (event.has_training_restored() && worker.role == v1::WORKER_ROLE_TRAINER && !trainer_) {
+    return OnTrainerReady(worker, event.training_restored().weights());
   } else if (event.has_batch_trained() && from_trainer) {
-    return loop_.OnBatchTrained(event.batch_trained());
+    return loop_->OnBatchTrained(event.batch_trained());
+  } else if (event.has_batch_evaluated() && from_trainer) {
+    return loop_->OnBatchEvaluated(event.batch_evaluated());
+  } else if (event.has_checkpoint_saved() && from_trainer && checkpointer_.busy()) {
+    OnSaved(event.checkpoint_saved());
   } else if (event.has_result_exported() && from_trainer && exporting_) {
     return OnExported(event.result_exported());
   } else {
@@ -76,20 +104,53 @@ absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
   return absl::OkStatus();
 }
 
-void RunDriver::OnLoaded(const Worker& worker, const v1::RunLoaded& loaded) {
+absl::Status RunDriver::OnLoaded(const Worker& worker, const v1::RunLoaded& loaded) {
   LogInfo(worker.Describe(), " has loaded the model: ", loaded.device());
-  if (outcome_) return;
-  if (worker.role == v1::WORKER_ROLE_ROLLOUT) {
-    loop_.AddServer(worker.lease);
-    status_.Update([](v1::Run& run) { run.set_state(v1::RUN_STATE_RUNNING); });
-    return;
-  }
-  trainer_ = worker;
-  loop_.SetTrainer(worker.lease);
+  if (outcome_) return absl::OkStatus();
+  const bool is_trainer = worker.role == v1::WORKER_ROLE_TRAINER;
   status_.Update([&](v1::Run& run) {
-    run.set_device(loaded.device());
-    if (loaded.has_peak_flops()) run.set_peak_flops(loaded.peak_flops());
+    if (!is_trainer || !Samples(spec_)) run.set_state(v1::RUN_STATE_RUNNING);
+    if (is_trainer) run.set_device(loaded.device());
+    if (is_trainer && loaded.has_peak_flops()) run.set_peak_flops(loaded.peak_flops());
   });
+  if (!is_trainer) {
+    loop_->AddServer(worker.lease);
+    return absl::OkStatus();
+  }
+  if (!restores_) return OnTrainerReady(worker, {});
+  v1::WorkerCommand command;
+  command.mutable_restore_training()->set_step(start_.position.step);
+  if (!start_.checkpoint.empty())
+    command.mutable_restore_training()->set_shared_folder(start_.checkpoint.string());
+  pool_.Send(worker.lease, std::move(command));
+  return absl::OkStatus();
+}
+
+absl::Status RunDriver::OnTrainerReady(const Worker& worker, const v1::PublishedWeights& weights) {
+  if (outcome_) return absl::OkStatus();
+  trainer_ = worker;
+  return loop_->SetTrainer(worker.lease, weights);
+}
+
+// A checkpoint that cannot be saved is no reason to stop training.
+void RunDriver::SaveIfDue(bool is_last) {
+  const int64_t step = loop_->sent_step();
+  if (!trainer_ || !checkpointer_.IsDue(step, is_last)) return;
+  const auto position = step == loop_->version() ? std::optional(loop_->position()) : std::nullopt;
+  absl::StatusOr<v1::SaveCheckpoint> save = checkpointer_.Begin(step, position);
+  if (!save.ok()) return recorder_.Warn(NotSaved(step, save.status()));
+  v1::WorkerCommand command;
+  *command.mutable_save_checkpoint() = *std::move(save);
+  pool_.Send(trainer_->lease, std::move(command));
+}
+
+void RunDriver::OnSaved(const v1::CheckpointSaved& saved) {
+  const int64_t step = saved.version().step();
+  recorder_.SyncTrace().IgnoreError();  // the weights matter more
+  const absl::Status committed = checkpointer_.Commit(saved, loop_->position());
+  if (!committed.ok()) return recorder_.Warn(NotSaved(step, committed));
+  LogInfo("saved the checkpoint of step ", step);
+  status_.Update([&](v1::Run& run) { run.set_checkpoint_step(step); });
 }
 
 void RunDriver::OnLost(const Worker& worker, const v1::WorkerFailure& failure) {
@@ -101,35 +162,38 @@ void RunDriver::OnLost(const Worker& worker, const v1::WorkerFailure& failure) {
   if (worker.role == v1::WORKER_ROLE_TRAINER) {
     // Its weights and optimizer state went with it.
     trainer_.reset();
-    exporting_.reset();
+    exporting_ = false;
+    checkpointer_.Abandon();
     return Fail(error);
   }
-  loop_.RemoveServer(worker.lease);
+  loop_->RemoveServer(worker.lease);
   if (outcome_) return;
   if (failure.bad_input()) return Fail(error);
   last_rollout_loss_ = error;
   since_rollout_loss_.Lap();
-  if (pool_.Has(v1::WORKER_ROLE_ROLLOUT) || patience_.rejoin_seconds > 0) {
+  if (pool_.Has(v1::WORKER_ROLE_ROLLOUT) || options_.rejoin_seconds > 0) {
     recorder_.Warn(absl::StrCat(error.message(), "; its groups go to another server"));
   }
 }
 
 void RunDriver::CheckDeadlines() {
-  if (exporting_ && exporting_->seconds() > kExportSeconds) {
-    exporting_.reset();
+  if (outcome_ && (exporting_ || checkpointer_.busy()) && since_stop_.seconds() > kExportSeconds) {
+    exporting_ = false;
+    checkpointer_.Abandon();
     Fail(Blame(*trainer_, absl::StrCat("did not export the weights in ", kExportSeconds, " s")));
   }
   if (!outcome_ && last_rollout_loss_ && !pool_.Has(v1::WORKER_ROLE_ROLLOUT) &&
-      since_rollout_loss_.seconds() >= patience_.rejoin_seconds) {
+      since_rollout_loss_.seconds() >= options_.rejoin_seconds) {
     Fail(*last_rollout_loss_);
   }
   for (const v1::WorkerRole role : {v1::WORKER_ROLE_TRAINER, v1::WORKER_ROLE_ROLLOUT}) {
-    if (outcome_ || pool_.HasEverHad(role) || since_start_.seconds() < patience_.join_seconds) {
+    if (role == v1::WORKER_ROLE_ROLLOUT && !Samples(spec_)) continue;
+    if (outcome_ || pool_.HasEverHad(role) || since_start_.seconds() < options_.join_seconds) {
       continue;
     }
     Fail(ToRunError(absl::DeadlineExceededError(
         absl::StrCat("no ", role == v1::WORKER_ROLE_TRAINER ? "trainer" : "rollout server",
-                     " registered within ", patience_.join_seconds, " s"))));
+                     " registered within ", options_.join_seconds, " s"))));
   }
   pool_.ExpireLeases();
 }
@@ -142,26 +206,28 @@ void RunDriver::Fail(v1::RunError error) {
 void RunDriver::Stop(v1::RunState state) {
   if (outcome_) return;
   outcome_ = state;
-  loop_.Stop();
+  since_stop_.Lap();
+  loop_->Stop();
   if (state == v1::RUN_STATE_CANCELLED) {
     LogInfo("cancelling the run");
     status_.Update([](v1::Run& run) { run.set_state(v1::RUN_STATE_CANCELLING); });
   }
-  if (!trainer_ || loop_.version() == 0) return;
-  if (const absl::Status made = MakeFolders(folder_.staging()); !made.ok()) {
-    return Fail(ToRunError(made));
-  }
+  if (!trainer_ || loop_->sent_step() == 0) return;
+  SaveIfDue(/*is_last=*/true);
+  absl::StatusOr<v1::ExportResult> request =
+      options_.discard_result ? v1::ExportResult() : BeginResult(spec_);
+  if (!request.ok()) return Fail(ToRunError(request.status()));
   v1::WorkerCommand command;
-  command.mutable_export_result()->set_shared_folder(folder_.staging().string());
+  *command.mutable_export_result() = *std::move(request);
   pool_.Send(trainer_->lease, std::move(command));
-  exporting_.emplace();
+  exporting_ = true;
 }
 
 absl::Status RunDriver::OnExported(const v1::ResultExported& exported) {
-  exporting_.reset();
-  const std::filesystem::path result = folder_.result(spec_);
-  HONE_RETURN_IF_ERROR(inputs_.tokenizer->Save(folder_.staging()));
-  HONE_RETURN_IF_ERROR(RenameDurably(folder_.staging(), result));
+  exporting_ = false;
+  if (options_.discard_result) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const std::filesystem::path result,
+                        CommitResult(spec_, inputs_.tokenizer.get()));
   LogInfo("the weights of step ", exported.version().step(), " are in ", result.string());
   status_.Update([&](v1::Run& run) { run.set_result_path(result.string()); });
   return absl::OkStatus();

@@ -1,5 +1,5 @@
-// Takes one run from its start to its final state: feeds the RL loop with the workers' news,
-// decides what a lost worker means, and exports the result however the run ends.
+// Takes one run from its start to its final state: feeds its loop with the workers' news,
+// decides what a lost worker means, and saves a checkpoint and the result however the run ends.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 #include "common/base/stopwatch.h"
 #include "common/service/mailbox.h"
 #include "services/orchestrator/data/run_inputs.h"
-#include "services/orchestrator/rl/rl_loop.h"
+#include "services/orchestrator/loop/loop.h"
 #include "services/orchestrator/runs/recorder.h"
 #include "services/orchestrator/runs/run_status.h"
 #include "services/orchestrator/workers/worker_pool.h"
@@ -18,27 +18,31 @@ namespace hone {
 struct CancelRequest {};
 using RunInbox = Mailbox<std::variant<CancelRequest, WorkerNews>>;
 
-// How long a run goes without a worker that it needs.
-struct Patience {
+struct DriverOptions {
+  // How long a run goes without a worker that it needs:
   double join_seconds = 120;    // for the first of each role
   double rejoin_seconds = 120;  // after losing the last rollout server
+  bool discard_result = false;
 };
 
 v1::RunError ToRunError(const absl::Status& status);
 
 class RunDriver {
  public:
-  RunDriver(const v1::RunSpec& spec, const RunInputs& inputs, Patience patience, WorkerPool& pool,
-            Recorder& recorder, RunStatus& status);
+  RunDriver(const v1::RunSpec& spec, const RunInputs& inputs, const Rewound& start,
+            DriverOptions options, WorkerPool& pool, Recorder& recorder, RunStatus& status);
 
   // Returns the run once it has ended.
   v1::Run Drive(RunInbox& inbox);
 
  private:
   absl::Status Handle(const Worker& worker, v1::WorkerEvent event);
-  void OnLoaded(const Worker& worker, const v1::RunLoaded& loaded);
+  absl::Status OnLoaded(const Worker& worker, const v1::RunLoaded& loaded);
+  absl::Status OnTrainerReady(const Worker& worker, const v1::PublishedWeights& weights);
   void OnLost(const Worker& worker, const v1::WorkerFailure& failure);
   absl::Status OnExported(const v1::ResultExported& exported);
+  void SaveIfDue(bool is_last);
+  void OnSaved(const v1::CheckpointSaved& saved);
   void CheckDeadlines();
 
   // Each stops the loop and starts the export, unless that has happened.
@@ -47,21 +51,24 @@ class RunDriver {
 
   const v1::RunSpec& spec_;
   const RunInputs& inputs_;
-  const Patience patience_;
-  const RunFolder folder_;
+  const Rewound& start_;
+  const bool restores_;
+  const DriverOptions options_;
   WorkerPool& pool_;
   Recorder& recorder_;
   RunStatus& status_;
-  RlLoop loop_;
+  Checkpointer checkpointer_;
+  std::unique_ptr<Loop> loop_;
 
-  std::optional<Worker> trainer_;  // once it has loaded the run
+  std::optional<Worker> trainer_;  // once it is ready for a batch
   Stopwatch since_start_;
   std::optional<v1::RunError> last_rollout_loss_;
   Stopwatch since_rollout_loss_;
 
   std::optional<v1::RunState> outcome_;
   std::optional<v1::RunError> error_;  // the first
-  std::optional<Stopwatch> exporting_;
+  bool exporting_ = false;
+  Stopwatch since_stop_;
 };
 
 }  // namespace hone

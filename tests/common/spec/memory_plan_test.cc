@@ -4,6 +4,8 @@
 
 #include <random>
 
+#include "common/spec/trained_layout.h"
+
 namespace hone {
 namespace {
 
@@ -17,6 +19,10 @@ const ModelConfig kQwen3Small = {.layers = 28,
                                  .vocab = 151936,
                                  .tied_embeddings = true};
 
+MemoryPlan Plan(const ModelConfig& model, const v1::RunSpec& spec, const DeviceMemory& device) {
+  return PlanMemory(model, PlanAdapter(spec, model).value(), spec, device);
+}
+
 v1::RunSpec MathSpec() {
   v1::RunSpec spec;
   spec.mutable_model()->set_seq_len(768);
@@ -27,7 +33,7 @@ v1::RunSpec MathSpec() {
 }
 
 TEST(MemoryPlanTest, ALargeCardHoldsAWholeStepAndTakesNoMore) {
-  const MemoryPlan plan = PlanMemory(kQwen3Small, MathSpec(), {140 * kGib, 2, true});
+  const MemoryPlan plan = Plan(kQwen3Small, MathSpec(), {140 * kGib, 2, true});
   EXPECT_GE(plan.kv_pages * 16, 32 * (256 + 8 * 512));
   EXPECT_LT(plan.kv_pages * 16, 1.25 * 32 * (256 + 8 * 512));
   EXPECT_EQ(plan.micro_batch_tokens, 32768);
@@ -35,9 +41,9 @@ TEST(MemoryPlanTest, ALargeCardHoldsAWholeStepAndTakesNoMore) {
 
 TEST(MemoryPlanTest, AnFp8CacheHoldsNearlyTwiceTheTokens) {
   v1::RunSpec spec = MathSpec();
-  const int32_t pages = PlanMemory(kQwen3Small, spec, {12 * kGib, 2, true}).kv_pages;
+  const int32_t pages = Plan(kQwen3Small, spec, {12 * kGib, 2, true}).kv_pages;
   spec.mutable_rollout()->set_kv_cache_dtype(v1::KV_CACHE_DTYPE_FP8);
-  EXPECT_GT(PlanMemory(kQwen3Small, spec, {12 * kGib, 2, true}).kv_pages, 1.9 * pages);
+  EXPECT_GT(Plan(kQwen3Small, spec, {12 * kGib, 2, true}).kv_pages, 1.9 * pages);
 }
 
 TEST(MemoryPlanTest, ItFitsWhateverIsFreeUnlessOneSequenceIsTooMuch) {
@@ -55,7 +61,7 @@ TEST(MemoryPlanTest, ItFitsWhateverIsFreeUnlessOneSequenceIsTooMuch) {
     spec.mutable_model()->set_seq_len(512 + up_to(8000));
     spec.mutable_rollout()->set_max_staleness(up_to(3) - 1);
     const DeviceMemory device = {up_to(80) * kGib, 2, true};
-    const MemoryPlan plan = PlanMemory(kQwen3Small, spec, device);
+    const MemoryPlan plan = Plan(kQwen3Small, spec, device);
     const int32_t one_sequence = (spec.model().seq_len() + 15) / 16 + 1;
     ASSERT_GE(plan.kv_pages, one_sequence);
     ASSERT_GE(std::min<int64_t>(plan.micro_batch_tokens, plan.running_sequences), 1);
@@ -63,6 +69,35 @@ TEST(MemoryPlanTest, ItFitsWhateverIsFreeUnlessOneSequenceIsTooMuch) {
     fitted += plan.peak_bytes < device.free_bytes;
   }
   EXPECT_GT(fitted, 300);
+}
+
+TEST(MemoryPlanTest, RecomputesTheFewestLayersThatFit) {
+  v1::RunSpec spec;
+  spec.set_algorithm(v1::ALGORITHM_SFT);
+  spec.mutable_model()->set_seq_len(16384);
+  EXPECT_EQ(Plan(kQwen3Small, spec, {80 * kGib, 2, true}).activations.RecomputedLayers(16384), 0);
+  const ActivationBudget tight = Plan(kQwen3Small, spec, {24 * kGib, 2, true}).activations;
+  const int64_t layers = tight.RecomputedLayers(16384);
+  EXPECT_LE(16384 * (tight.token_bytes - layers * tight.saving), tight.bytes);
+  EXPECT_GT(16384 * (tight.token_bytes - (layers - 1) * tight.saving), tight.bytes);
+  EXPECT_EQ(tight.RecomputedLayers(1024), 0);
+}
+
+TEST(MemoryPlanTest, NineBillionWeightsInNf4TrainAtLength8192Within16Gib) {
+  const ModelConfig model = {.layers = 40,
+                             .hidden = 4096,
+                             .heads = 32,
+                             .kv_heads = 8,
+                             .head_dim = 128,
+                             .mlp = 12288,
+                             .vocab = 151936};
+  v1::RunSpec spec;
+  spec.set_algorithm(v1::ALGORITHM_SFT);
+  spec.mutable_model()->set_seq_len(8192);
+  spec.mutable_model()->mutable_lora();
+  EXPECT_GT(Plan(model, spec, {16 * kGib, 2, true}).peak_bytes, 16 * kGib);
+  spec.mutable_model()->set_quantization(v1::QUANTIZATION_NF4);
+  EXPECT_LT(Plan(model, spec, {16 * kGib, 2, true}).peak_bytes, 16 * kGib);
 }
 
 }  // namespace

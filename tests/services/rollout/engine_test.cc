@@ -112,8 +112,9 @@ TEST(EngineTest, AnUpdateDropsNoSequenceAndLeavesNoOldKvToNewGroups) {
 
 TEST(EngineTest, EachPublishedAdapterIsServedAsIfLoadedAfresh) {
   const auto decoder = TinyDecoder(1);
-  const BaseModel base = {
-      .config = TinyConfig(), .backend = TestBackend(), .lora = {{.rank = 8, .scale = 0.5}}};
+  BaseModel base = {
+      .config = TinyConfig(), .backend = TestBackend(), .lora = {{.rank = 8, .alpha = 4}}};
+  for (const auto& [module, shape] : Projections(base.config)) base.lora->adapted.insert(module);
   WeightUpdates updates(base, decoder);
   Engine engine({decoder}, Ahead(kRoomy));
   for (const uint64_t seed : {2, 3, 4}) {

@@ -42,12 +42,16 @@ struct Notes final : RunRecord {
     EXPECT_EQ(summary.step(), ++steps);
     return absl::OkStatus();
   }
-  absl::Status Evaluated(const v1::Evaluation& evaluation, std::span<const Group> groups) override {
+  absl::Status RowsBatched(int64_t, int64_t) override { return absl::InternalError("not in RL"); }
+  absl::Status Evaluated(const v1::Evaluation& evaluation) override {
     evaluated.push_back(evaluation.step());
     EXPECT_EQ(evaluation.samples(), kRows);
+    return absl::OkStatus();
+  }
+  absl::Status EvaluationSampled(int64_t step, std::span<const Group> groups) override {
     for (const Group& group : groups) {
       for (const v1::VersionSpan& span : group.samples.at(0).trajectory.versions()) {
-        EXPECT_EQ(span.version().step(), evaluation.step());
+        EXPECT_EQ(span.version().step(), step);
       }
     }
     return absl::OkStatus();
@@ -56,7 +60,7 @@ struct Notes final : RunRecord {
   void FirstTokenSampled(double) override {}
   void Warn(const std::string& message) override { ADD_FAILURE() << message; }
 
-  std::vector<int64_t> issued, batched, evaluated, tokens;
+  std::vector<int64_t> issued, batched, evaluated, tokens, settled;
   int64_t steps = 0, total_steps = 0, staleness = 0;
 };
 
@@ -65,17 +69,20 @@ class Cluster {
   Cluster(const v1::RunSpec& spec, const RunInputs& inputs, int seed)
       : spec_(spec),
         random_(seed),
-        loop_(
-            spec, inputs,
-            [this](int64_t to, v1::WorkerCommand command) {
-              workers_.at(to).inbox.push_back(std::move(command));
-            },
-            notes_) {}
+        loop_({spec, inputs,
+               [this](int64_t to, v1::WorkerCommand command) {
+                 workers_.at(to).inbox.push_back(std::move(command));
+               },
+               [this] {
+                 EXPECT_EQ(loop_.sent_step(), loop_.version());
+                 notes_.settled.push_back(loop_.version());
+               }},
+              notes_) {}
 
   Notes Run() {
     EXPECT_EQ(loop_.Start(), absl::OkStatus());
     workers_[kTrainer];
-    loop_.SetTrainer(kTrainer);
+    EXPECT_EQ(loop_.SetTrainer(kTrainer, {}), absl::OkStatus());
     for (int turn = 0; turn < 100'000 && !loop_.done() && !testing::Test::HasFailure(); ++turn) {
       const auto chosen = std::next(workers_.begin(), random_() % workers_.size());
       const int dice = random_() % 100;
@@ -206,6 +213,7 @@ TEST_F(RlLoopTest, TrainsEveryGroupOnceWithinTheStalenessBoundWhateverTheWorkers
     EXPECT_LE(notes.staleness, seed % 3);
     EXPECT_EQ(notes.evaluated,
               (evaluate ? std::vector<int64_t>{0, 3, 6, 7} : std::vector<int64_t>{}));
+    EXPECT_EQ(std::ssize(notes.settled), evaluate ? 8 : 7);
     stalenesses.insert(notes.staleness);
   }
   EXPECT_THAT(stalenesses, testing::ElementsAre(0, 1, 2));

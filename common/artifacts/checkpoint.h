@@ -1,0 +1,65 @@
+// A checkpoint's folder: where its files lie, and the manifest that says it is whole.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace hone {
+
+// Hashes of a run's inputs, by the setting that names each.
+using Fingerprints = std::map<std::string, std::string>;
+// Files' CRC-32C, by their paths in a folder.
+using Checksums = std::map<std::string, uint32_t>;
+
+// Where the orchestrator stands once a step is trained.
+struct RunPosition {
+  int64_t step = 0;
+  int64_t cursor = 0;  // rows visited
+  int64_t next_group_id = 1;
+  // The steps after which the schedule and the data last began. A `ckpt.skip_*` key moves them.
+  int64_t schedule_origin = 0;
+  int64_t data_origin = 0;
+};
+
+struct CheckpointManifest {
+  RunPosition position;
+  Fingerprints inputs;
+  Checksums checksums;
+};
+
+class CheckpointFolder {
+ public:
+  using Path = std::filesystem::path;
+
+  explicit CheckpointFolder(Path root) : root_(std::move(root)) {}
+
+  const Path& root() const { return root_; }
+  Path manifest() const { return root_ / "checkpoint.json"; }
+  Path spec() const { return root_ / "spec.yaml"; }
+  Path weights() const { return root_ / "weights"; }
+  Path merged() const { return root_ / "merged"; }
+  Path optimizer() const { return root_ / "optimizer.safetensors"; }
+
+  absl::Status WriteManifest(const CheckpointManifest& manifest) const;
+  // Damage gives DataLoss. A format that this build does not know is bad input.
+  absl::StatusOr<CheckpointManifest> ReadManifest() const;
+  // The same, once it has checked the files against it.
+  absl::StatusOr<CheckpointManifest> Verify() const;
+
+ private:
+  Path root_;
+};
+
+absl::StatusOr<Checksums> ChecksumFiles(const std::filesystem::path& folder);
+
+std::filesystem::path CheckpointPath(const std::filesystem::path& checkpoints, int64_t step);
+// Where a folder lies while it is being written or removed.
+std::filesystem::path PartialPath(const std::filesystem::path& checkpoint);
+// The committed ones, by step.
+std::map<int64_t, CheckpointFolder> ListCheckpoints(const std::filesystem::path& checkpoints);
+
+}  // namespace hone

@@ -1,0 +1,162 @@
+#include "common/hub/peft_folder.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "absl/strings/str_join.h"
+#include "common/base/files.h"
+#include "common/base/json.h"
+#include "common/base/printable.h"
+#include "common/base/status.h"
+#include "common/hub/safetensors_header.h"
+
+namespace hone {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kHighestRank = 1 << 16;
+
+// These are read below, or change nothing once the adapter is trained.
+constexpr std::array kHandled = {"use_rslora",     "use_dora",          "inference_mode",
+                                 "fan_in_fan_out", "init_lora_weights", "ensure_weight_tying",
+                                 "eva_config",     "runtime_config"};
+// These change the arithmetic, some without a tensor of their own to give them away.
+constexpr std::array kRefused = {"rank_pattern",      "alpha_pattern",
+                                 "layer_replication", "alora_invocation_tokens",
+                                 "target_parameters", "trainable_token_indices"};
+// The other ways to start an adapter also change the base weights.
+constexpr std::array kPlainStarts = {"gaussian", "eva", "orthogonal"};
+
+// PEFT adds each new variant as a switch or as a section named *_config.
+bool IsUnsupported(const std::string& key, const Json& value) {
+  if (value.empty() || value == false || std::ranges::count(kHandled, key) > 0) return false;
+  return value == true || key.ends_with("_config") || std::ranges::count(kRefused, key) > 0;
+}
+
+absl::Status CheckFields(const Json& json) {
+  if (Member(json, "peft_type") != "LORA") return BadInput("peft_type must be LORA");
+  if (const Json& task = Member(json, "task_type"); !task.is_null() && task != "CAUSAL_LM") {
+    return BadInput("task_type must be CAUSAL_LM");
+  }
+  for (const auto& [key, value] : json.items()) {
+    if (!IsUnsupported(key, value)) continue;
+    return BadInput("hone cannot apply an adapter that sets ", Printable(key));
+  }
+  const Json& start = Member(json, "init_lora_weights");
+  if (!start.is_string() || std::ranges::count(kPlainStarts, start.get<std::string>()) > 0) {
+    return absl::OkStatus();
+  }
+  return BadInput("init_lora_weights ", Quoted(start.get<std::string>()), " changes the base ",
+                  "model's weights; convert the adapter to plain LoRA with PEFT");
+}
+
+// The fallbacks are PEFT's own defaults.
+absl::StatusOr<AdapterLayout> ReadFields(const Json& json, const ModelConfig& model) {
+  HONE_RETURN_IF_ERROR(CheckFields(json));
+  const Json rank = json.value("r", Json(8));
+  const Json alpha = json.value("lora_alpha", Json(8));
+  const Json dropout = json.value("lora_dropout", Json(0));
+  const Json bias = json.value("bias", Json("none"));
+  if (!rank.is_number_integer() || rank < 1 || rank > kHighestRank || !alpha.is_number()) {
+    return BadInput("r must be a whole number from 1 to ", kHighestRank,
+                    ", and lora_alpha a number");
+  }
+  if (!dropout.is_number() || dropout < 0 || dropout >= 1) {
+    return BadInput("lora_dropout must be a number in [0, 1)");
+  }
+  if (bias != "none" && bias != "all" && bias != "lora_only") {
+    return BadInput("bias must be none, all or lora_only");
+  }
+  AdapterLayout layout = {.rank = rank,
+                          .alpha = alpha,
+                          .dropout = dropout,
+                          .rslora = Member(json, "use_rslora") == true,
+                          .dora = Member(json, "use_dora") == true,
+                          .bias = bias};
+  for (const Json& name : Member(json, "modules_to_save")) {
+    if (!name.is_string()) return BadInput("modules_to_save must be a list of names");
+    layout.saved.merge(ModulesEndingIn(name.get<std::string>(), model));
+  }
+  if (Member(json, "ensure_weight_tying") == true && model.tied_embeddings &&
+      !layout.Applied(model).tied_embeddings) {
+    return BadInput("hone cannot apply an adapter that sets ensure_weight_tying");
+  }
+  return layout;
+}
+
+absl::Status CheckTensors(const TensorIndex& index, const TensorShapes& expected) {
+  for (const auto& [name, entry] : index) {
+    const auto found = expected.find(name);
+    if (found == expected.end()) {
+      return BadInput(Printable(name), " is neither a LoRA tensor of one of the layers' ",
+                      "projections, nor of a module that the adapter's config saves");
+    }
+    if (found->second == entry.shape) continue;
+    return BadInput(name, " has shape [", absl::StrJoin(entry.shape, ", "), "], but the model and ",
+                    "the adapter's config call for [", absl::StrJoin(found->second, ", "), "]");
+  }
+  for (const auto& [name, shape] : expected) {
+    if (!index.contains(name) && !name.ends_with(".bias"))
+      return BadInput("it has no tensor ", name);
+  }
+  return index.empty() ? BadInput("it has no tensors") : absl::OkStatus();
+}
+
+// Last names where they pick exactly these modules, as servers expect, and else full ones.
+template <typename Picks>
+std::set<std::string> ShortestNames(const std::set<std::string>& modules, const Picks& picks) {
+  std::map<std::string, bool> enough;
+  std::set<std::string> names;
+  for (const std::string& module : modules) {
+    const std::string last = module.substr(module.rfind('.') + 1);
+    if (!enough.contains(last)) enough[last] = std::ranges::includes(modules, picks(last));
+    names.insert(enough[last] ? last : module);
+  }
+  return names;
+}
+
+}  // namespace
+
+absl::StatusOr<AdapterLayout> ReadAdapterLayout(const fs::path& folder, const ModelConfig& model) {
+  HONE_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(folder / kAdapterConfig));
+  absl::StatusOr<AdapterLayout> layout = ReadFields(json, model);
+  HONE_RETURN_IF_ERROR(WithContext(layout.status(), (folder / kAdapterConfig).string()));
+  HONE_ASSIGN_OR_RETURN(const TensorIndex index, ReadSafetensorsHeader(folder / kAdapterWeights));
+  for (const auto& [module, shape] : Projections(model)) {
+    if (index.contains(LoraTensorName(module, 'A')) ||
+        index.contains(LoraTensorName(module, 'B'))) {
+      layout->adapted.insert(module);
+    }
+  }
+  HONE_RETURN_IF_ERROR(WithContext(CheckTensors(index, layout->Tensors(model)),
+                                   (folder / kAdapterWeights).string()));
+  return layout;
+}
+
+absl::Status WriteAdapterConfig(const AdapterLayout& layout, const ModelConfig& model,
+                                const std::string& base_name, const std::string& revision,
+                                const fs::path& folder) {
+  const auto picks = [&](const std::string& name) { return ModulesEndingIn(name, model); };
+  // PEFT and vLLM declare alpha an integer.
+  const bool whole = layout.alpha == std::floor(layout.alpha);
+  const Json config = {
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", base_name},
+      {"revision", revision.empty() ? Json() : Json(revision)},
+      {"r", layout.rank},
+      {"lora_alpha", whole ? Json(std::llround(layout.alpha)) : Json(layout.alpha)},
+      {"target_modules", ShortestNames(layout.adapted, picks)},
+      {"lora_dropout", layout.dropout},
+      {"bias", layout.bias},
+      {"use_rslora", layout.rslora},
+      {"use_dora", layout.dora},
+      {"modules_to_save", layout.saved.empty() ? Json() : Json(ShortestNames(layout.saved, picks))},
+      {"fan_in_fan_out", false},
+      {"inference_mode", true}};
+  return WriteFileAtomically(folder / kAdapterConfig, config.dump(2) + "\n");
+}
+
+}  // namespace hone

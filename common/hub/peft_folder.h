@@ -1,0 +1,25 @@
+// An adapter's folder, as PEFT reads and writes it, but for the values of its tensors.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/hub/adapter_layout.h"
+
+namespace hone {
+
+inline constexpr char kAdapterConfig[] = "adapter_config.json";
+inline constexpr char kAdapterWeights[] = "adapter_model.safetensors";
+
+// Refuses a field or a tensor that hone would not apply as PEFT does, and one that does not fit
+// the model. The file may lack trained biases, which are then the model's.
+absl::StatusOr<AdapterLayout> ReadAdapterLayout(const std::filesystem::path& folder,
+                                                const ModelConfig& model);
+
+// `revision` may be empty.
+absl::Status WriteAdapterConfig(const AdapterLayout& layout, const ModelConfig& model,
+                                const std::string& base_name, const std::string& revision,
+                                const std::filesystem::path& folder);
+
+}  // namespace hone

@@ -1,0 +1,31 @@
+#include "common/model/adapted_model.h"
+
+#include "common/base/status.h"
+
+namespace hone {
+
+absl::StatusOr<AdaptedModel> LoadAdapted(std::shared_ptr<const Decoder> frozen,
+                                         const TensorSource& base, const AdapterLayout& layout,
+                                         WeightLoader loader, StackSide side) {
+  const ModelConfig config = layout.Applied(frozen->config());
+  const auto adapts = [&](const std::string& module) { return layout.adapted.contains(module); };
+  HONE_ASSIGN_OR_RETURN(
+      std::shared_ptr<Adapter> adapter,
+      Adapter::Load(config, {layout.rank, layout.scale(), layout.dora, adapts}, loader));
+  if (!layout.saved.empty() || layout.bias != "none") {
+    const Replacements replacements = {layout.Replaced(config), base};
+    loader.replacements = &replacements;
+    HONE_ASSIGN_OR_RETURN(frozen, Decoder::Load(config, loader, frozen.get()));
+  }
+  frozen->Carry(*adapter, side);
+  return AdaptedModel{std::move(frozen), std::move(adapter)};
+}
+
+TensorSource WithHead(TensorSource base, const ModelConfig& model) {
+  if (!model.tied_embeddings) return base;
+  return [base = std::move(base)](const std::string& name, at::IntArrayRef shape) {
+    return base(name == kHeadName ? kEmbeddingName : name, shape);
+  };
+}
+
+}  // namespace hone

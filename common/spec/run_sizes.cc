@@ -1,0 +1,99 @@
+#include "common/spec/run_sizes.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/kernels/layouts.h"
+#include "common/spec/optimizer_memory.h"
+#include "common/spec/quantization.h"
+#include "common/spec/resolve.h"
+
+namespace hone {
+namespace {
+
+constexpr double kNf4Bytes = 4.5 / 8;
+
+double Count(const TensorShapes& shapes) {
+  double count = 0;
+  for (const auto& [name, shape] : shapes) {
+    count += std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies());
+  }
+  return count;
+}
+
+}  // namespace
+
+RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
+                   const v1::RunSpec& spec, int64_t value_bytes, bool gpu)
+    : model_(model),
+      lora_(lora),
+      spec_(spec),
+      value_(value_bytes),
+      gpu_(gpu),
+      servers_(Samples(spec) ? spec.rollout().replicas() : 0),
+      q_(model.heads * model.head_dim),
+      kv_(model.kv_heads * model.head_dim),
+      dora_(lora && lora->dora),
+      offload_(gpu && spec.model().ac().has_offload()) {}
+
+int64_t RunSizes::Weights() const {
+  const double all = Count(ModelTensors(model_));
+  const int64_t master = spec_.model().optimization_dtype() == v1::STORAGE_DTYPE_BFLOAT16 ? 2 : 4;
+  const double state =
+      gpu_ ? OptimizerDeviceBytesPerParameter(spec_) : OptimizerBytesPerParameter(spec_);
+  // Beside the master and its gradient: the working copy, a snapshot, and each server's old and
+  // new.
+  const int64_t copies = (value_ == master ? 0 : 1) + (servers_ > 0 ? 1 + 2 * servers_ : 0);
+  const double trained_each = master + 4 + state + copies * value_;
+  if (!lora_) return static_cast<int64_t>(all * trained_each);
+
+  const bool nf4 = IsNf4(spec_, model_);
+  const double frozen =
+      all * value_ - (nf4 ? Count(Projections(model_)) * (value_ - kNf4Bytes) : 0);
+  const int64_t processes = spec_.placement() == v1::PLACEMENT_SPLIT ? 1 + servers_ : 1;
+  return static_cast<int64_t>(processes * frozen + Count(lora_->Tensors(model_)) * trained_each);
+}
+
+int64_t RunSizes::Page() const {
+  const bool fp8 = spec_.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8;
+  const int64_t head = fp8 ? model_.head_dim + 4 : model_.head_dim * value_;
+  return model_.layers * kPageTokens * 2 * model_.kv_heads * head;
+}
+
+int64_t RunSizes::LayerToken() const {
+  const int64_t outputs = q_ + 2 * kv_ + 2 * model_.mlp + 2 * model_.hidden;
+  return (6 * model_.hidden + 3 * q_ + 4 * kv_ + 3 * model_.mlp + (dora_ ? outputs : 0)) * value_;
+}
+
+int64_t RunSizes::RecomputedToken() const {
+  return ((dora_ ? 2 : 1) * model_.hidden + (lora_ ? lora_->rank : 0)) * value_;
+}
+
+int64_t RunSizes::SelectiveSaving() const {
+  const auto has = [&](v1::RecomputeTarget target) {
+    return std::ranges::count(spec_.model().ac().targets(), target) > 0;
+  };
+  return value_ *
+         (has(v1::RECOMPUTE_TARGET_NORM) * 2 * model_.hidden + has(v1::RECOMPUTE_TARGET_ATTN) * q_ +
+          has(v1::RECOMPUTE_TARGET_ATTN_PROJ) * (2 * q_ + 4 * kv_) +
+          has(v1::RECOMPUTE_TARGET_MLP) * 3 * model_.mlp);
+}
+
+// A layer's backward pass needs twice as much again as the layer keeps.
+int64_t RunSizes::TrainedToken() const {
+  const v1::RecomputeSpec& ac = spec_.model().ac();
+  const int64_t saving =
+      ac.mode() == v1::RECOMPUTE_MODE_FULL ? LayerToken() - RecomputedToken() : SelectiveSaving();
+  // The last layer is never recomputed. Offload keeps it, and the one that it is bringing back.
+  const int64_t others = offload_ ? std::min<int64_t>(1, model_.layers - 1) : model_.layers - 1;
+  const int64_t recomputed = offload_ && ac.freq() > 1 ? 0 : CeilDiv<int64_t>(others, ac.freq());
+  return (others + 3) * LayerToken() - recomputed * saving;
+}
+
+int64_t RunSizes::LeastTrainedToken() const {
+  const v1::RecomputeSpec& ac = spec_.model().ac();
+  if (ac.mode() != v1::RECOMPUTE_MODE_AUTO || offload_) return TrainedToken();
+  return TrainedToken() - (model_.layers - 1) * (LayerToken() - RecomputedToken());
+}
+
+}  // namespace hone

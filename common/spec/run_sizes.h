@@ -1,0 +1,52 @@
+// The bytes that each part of a run takes on its device.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "common/hub/adapter_layout.h"
+#include "hone/v1/spec.pb.h"
+
+namespace hone {
+
+// Its arguments must outlive it.
+class RunSizes {
+ public:
+  RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
+           const v1::RunSpec& spec, int64_t value_bytes, bool gpu);
+
+  int64_t servers() const { return servers_; }
+
+  // Every copy of them, with their gradients and the optimizer's state.
+  int64_t Weights() const;
+  int64_t Page() const;
+
+  // These four are for one token. One layer's activations:
+  int64_t LayerToken() const;
+  // What is left of those when the layer is recomputed whole.
+  int64_t RecomputedToken() const;
+  // A pass of the trainer with `model.ac`, where `auto` recomputes nothing.
+  int64_t TrainedToken() const;
+  // The same where `auto` recomputes everything.
+  int64_t LeastTrainedToken() const;
+
+  int64_t SampledLogits(int64_t rows) const { return rows * model_.vocab * 4; }
+  // With their gradient, which in fp32 takes their place.
+  int64_t TrainedLogits(int64_t rows) const { return rows * model_.vocab * (value_ == 4 ? 4 : 6); }
+
+ private:
+  int64_t SelectiveSaving() const;
+
+  const ModelConfig& model_;
+  const std::optional<AdapterLayout>& lora_;
+  const v1::RunSpec& spec_;
+  const int64_t value_;
+  const bool gpu_;  // on a CPU, offloading saves nothing
+  const int64_t servers_;
+  const int64_t q_;
+  const int64_t kv_;
+  const bool dora_;
+  const bool offload_;
+};
+
+}  // namespace hone

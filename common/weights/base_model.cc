@@ -1,0 +1,93 @@
+#include "common/weights/base_model.h"
+
+#include "common/base/status.h"
+#include "common/hub/model_folder.h"
+#include "common/model/adapted_model.h"
+#include "common/model/random_init.h"
+#include "common/spec/quantization.h"
+#include "common/spec/trained_layout.h"
+#include "common/spec/validate.h"
+#include "common/weights/base_weights.h"
+
+namespace hone {
+namespace {
+
+absl::StatusOr<Backend> BackendFor(const v1::RunSpec& spec, int64_t adapter_rank) {
+  std::optional<at::DeviceType> device;
+  if (spec.device() == v1::DEVICE_CPU) device = at::kCPU;
+  if (spec.device() == v1::DEVICE_CUDA) device = at::kCUDA;
+  std::optional<at::ScalarType> dtype;
+  if (spec.model().dtype() == v1::DTYPE_FLOAT32) dtype = at::kFloat;
+  if (spec.model().dtype() == v1::DTYPE_BFLOAT16) dtype = at::kBFloat16;
+  KernelOptions options = {.fused = spec.model().kernels() != v1::KERNELS_ATEN,
+                           .unproven = spec.model().kernels() == v1::KERNELS_FUSED,
+                           .fp8 = spec.model().fp8()};
+  if (spec.model().attn() == v1::ATTENTION_FLASH) options.attention = AttentionKind::kFlash;
+  if (spec.model().attn() == v1::ATTENTION_CUDNN) options.attention = AttentionKind::kCudnn;
+  if (spec.model().attn() == v1::ATTENTION_EAGER) options.attention = AttentionKind::kEager;
+  options.adapter_rank = adapter_rank;
+  HONE_ASSIGN_OR_RETURN(Backend backend, ChooseBackend(device, dtype, options));
+  HONE_RETURN_IF_ERROR(
+      ValidateForDevice(spec, backend.device.is_cuda(), backend.dtype == at::kBFloat16));
+  return backend;
+}
+
+absl::Status CheckKernelsFit(const v1::ModelSpec& model, const ModelConfig& config) {
+  for (const int64_t width : {config.hidden, config.mlp, config.heads * config.head_dim,
+                              2 * config.kv_heads * config.head_dim}) {
+    if (!model.fp8() || width % 128 == 0) continue;
+    return BadInput("model.fp8 needs layers whose sizes are multiples of 128, and this model has ",
+                    width);
+  }
+  const int64_t largest = model.attn() == v1::ATTENTION_CUDNN ? 128 : 256;
+  if ((model.attn() == v1::ATTENTION_CUDNN || model.attn() == v1::ATTENTION_FLASH) &&
+      (config.head_dim % 8 != 0 || config.head_dim > largest)) {
+    return BadInput("this model.attn needs heads whose size is a multiple of 8 up to ", largest,
+                    ", and this model's are ", config.head_dim, ". Use auto.");
+  }
+  return absl::OkStatus();
+}
+
+const char* PrecisionName(v1::MatmulPrecision precision) {
+  if (precision == v1::MATMUL_PRECISION_HIGHEST) return "highest";
+  return precision == v1::MATMUL_PRECISION_MEDIUM ? "medium" : "high";
+}
+
+}  // namespace
+
+v1::RunLoaded BaseModel::Describe() const {
+  v1::RunLoaded loaded;
+  loaded.set_device(backend.Describe());
+  if (const auto flops = backend.PeakFlops()) loaded.set_peak_flops(*flops);
+  return loaded;
+}
+
+absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
+  const v1::ModelSpec& model = spec.model();
+  const bool random = model.debug().random_init();
+  HONE_ASSIGN_OR_RETURN(const ModelFolder folder,
+                        FetchModel(model.name(), model.revision(),
+                                   random ? ModelFiles::kMetadata : ModelFiles::kAll));
+  BaseModel base = {.folder = folder.path};
+  HONE_ASSIGN_OR_RETURN(base.config, ReadRunModel(spec, base.folder));
+  HONE_ASSIGN_OR_RETURN(base.lora, PlanAdapter(spec, base.config));
+  HONE_ASSIGN_OR_RETURN(base.backend, BackendFor(spec, base.lora ? base.lora->rank : 0));
+  if (base.backend.device.is_cuda()) {
+    at::globalContext().setFloat32MatmulPrecision(PrecisionName(spec.matmul_precision()));
+  }
+  HONE_RETURN_IF_ERROR(CheckKernelsFit(model, base.config));
+
+  HONE_RETURN_IF_ERROR(CheckQuantization(spec, base.config));
+  const bool nf4 = IsNf4(spec, base.config);
+  BaseWeights weights = {RandomModel(base.backend, spec.seed())};
+  if (!random) {
+    HONE_ASSIGN_OR_RETURN(weights, OpenBaseWeights(base.folder, base.config, base.backend, nf4));
+  } else if (nf4) {
+    weights = Quantized(weights.source, base.backend);
+  }
+  base.source = WithHead(std::move(weights.source), base.config);
+  base.quantized = std::move(weights.quantized);
+  return base;
+}
+
+}  // namespace hone

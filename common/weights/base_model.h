@@ -1,0 +1,32 @@
+// The model that a run starts from, ready to be loaded.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "common/hub/adapter_layout.h"
+#include "common/model/parameters.h"
+#include "hone/v1/workers.pb.h"
+
+namespace hone {
+
+struct BaseModel {
+  std::filesystem::path folder;
+  ModelConfig config;
+  Backend backend;
+  TensorSource source;     // dense weights; with `quantized`, the values that it computes with
+  MatrixSource quantized;  // set for an NF4 base
+  std::optional<AdapterLayout> lora;  // what the run trains; absent for all weights
+
+  v1::RunLoaded Describe() const;
+  WeightLoader FrozenLoader() const {
+    return {.backend = backend, .source = source, .quantized = quantized};
+  }
+  // The tensors that the run trains.
+  TensorShapes Trained() const { return lora ? lora->Tensors(config) : ModelTensors(config); }
+};
+
+// Also applies the spec's `matmul_precision` to the process.
+absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec);
+
+}  // namespace hone

@@ -1,0 +1,66 @@
+#include "services/orchestrator/loop/loop.h"
+
+#include "common/base/status.h"
+#include "common/spec/resolve.h"
+
+namespace hone {
+
+Loop::Loop(LoopContext context)
+    : spec_(context.spec),
+      inputs_(context.inputs),
+      send_(std::move(context.send)),
+      on_settled_(std::move(context.on_settled)),
+      origin_(context.origin),
+      position_(origin_.position),
+      sent_step_(position_.step) {}
+
+bool Loop::IsEvaluationDue(bool is_last) const {
+  if (!spec_.has_eval() || (origin_.evaluated && version() == origin_.position.step)) return false;
+  const int64_t interval = spec_.eval().interval();
+  return version() == 0 || is_last || (interval > 0 && version() % interval == 0);
+}
+
+void Loop::PlanSteps(std::optional<int64_t> steps_of_data) {
+  if (spec_.has_max_steps()) {
+    planned_steps_ = spec_.max_steps();
+  } else if (steps_of_data) {
+    planned_steps_ = position_.data_origin + *steps_of_data;
+  }
+}
+
+void Loop::SendBatch(v1::BatchDelivery delivery) {
+  sent_path_ = delivery.path();
+  v1::WorkerCommand command;
+  v1::TrainBatch& train = *command.mutable_train_batch();
+  *train.mutable_delivery() = std::move(delivery);
+  train.set_schedule_step(sent_step_++ - position_.schedule_origin);
+  if (planned_steps_)
+    train.set_schedule_length(std::max<int64_t>(1, *planned_steps_ - position_.schedule_origin));
+  send_(*trainer_, std::move(command));
+}
+
+absl::Status Loop::Advance(const v1::BatchTrained& reply, v1::StepSummary& summary) {
+  const int64_t trained = reply.weights().version().step();
+  if (trained != version() + 1 || trained != sent_step_) {
+    return absl::InternalError(
+        absl::StrCat("the trainer published version ", trained, " after version ", version()));
+  }
+  position_.step = trained;
+  std::error_code ignored;
+  if (!sent_path_.empty()) std::filesystem::remove(sent_path_, ignored);
+
+  const v1::TrainMetrics& metrics = reply.metrics();
+  summary.set_loss(metrics.loss());
+  summary.set_lr(metrics.lr());
+  summary.set_grad_norm(metrics.grad_norm());
+  summary.set_entropy(metrics.entropy());
+  summary.set_trained_tokens(metrics.trained_tokens());
+  summary.set_train_seconds(metrics.seconds());
+  if (metrics.has_peak_device_bytes()) summary.set_peak_device_bytes(metrics.peak_device_bytes());
+  if (IsSupervised(spec_)) return absl::OkStatus();
+  summary.set_mismatch_kl(metrics.mismatch_kl());
+  summary.set_masked_fraction(metrics.masked_fraction());
+  return absl::OkStatus();
+}
+
+}  // namespace hone

@@ -1,0 +1,93 @@
+// A loop makes a run's batches and hands them to the trainer. It reacts to one event at a time on
+// one thread, never waits, and knows workers only by their lease.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "common/artifacts/checkpoint.h"
+#include "hone/v1/runs.pb.h"
+#include "hone/v1/workers.pb.h"
+#include "services/orchestrator/data/run_inputs.h"
+
+namespace hone {
+
+// Queues a command for the worker that holds a lease. It never blocks.
+using SendCommand = std::function<void(int64_t worker, v1::WorkerCommand)>;
+
+struct LoopOrigin {
+  RunPosition position;
+  bool evaluated = false;  // those weights have had their evaluation
+  bool restores = false;   // they are not the base model's, and SetTrainer will bring them
+};
+
+// The spec is resolved. It and the inputs must outlive the loop.
+struct LoopContext {
+  const v1::RunSpec& spec;
+  const RunInputs& inputs;
+  SendCommand send;
+  // Called once a step is trained and evaluated, before the trainer is sent another batch.
+  std::function<void()> on_settled;
+  LoopOrigin origin;
+};
+
+class Loop {
+ public:
+  explicit Loop(LoopContext context);
+  virtual ~Loop() = default;
+
+  // Call it before any event.
+  virtual absl::Status Start() = 0;
+
+  // A worker is added once it is ready for the run.
+  virtual absl::Status SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) = 0;
+  virtual void AddServer(int64_t /*server*/) {}
+  virtual void RemoveServer(int64_t /*server*/) {}
+
+  virtual absl::Status OnBatchTrained(const v1::BatchTrained& reply) = 0;
+  // A loop ignores the answers to commands that it never sends.
+  virtual absl::Status OnBatchEvaluated(const v1::BatchEvaluated& /*reply*/) {
+    return absl::OkStatus();
+  }
+  virtual absl::Status OnGroupFinished(int64_t /*server*/, v1::GroupFinished /*reply*/) {
+    return absl::OkStatus();
+  }
+  virtual void OnWeightsUpdated(int64_t /*server*/, const v1::WeightsUpdated& /*reply*/) {}
+
+  // Sends no more work. A batch that the trainer already has still counts when it ends.
+  virtual void Stop() = 0;
+  // The last step and the last evaluation are over.
+  virtual bool done() const = 0;
+
+  // After the last step that was trained.
+  const RunPosition& position() const { return position_; }
+  int64_t version() const { return position_.step; }
+  // The last step that the trainer was given.
+  int64_t sent_step() const { return sent_step_; }
+
+ protected:
+  bool IsEvaluationDue(bool is_last) const;
+  // The steps that the run should take, if it has a length. They set the schedule's.
+  void PlanSteps(std::optional<int64_t> steps_of_data);
+  void SendBatch(v1::BatchDelivery delivery);
+  // Moves on to the version in `reply`, adds its metrics to `summary`, and removes the batch's
+  // file.
+  absl::Status Advance(const v1::BatchTrained& reply, v1::StepSummary& summary);
+
+  const v1::RunSpec& spec_;
+  const RunInputs& inputs_;
+  const SendCommand send_;
+  const std::function<void()> on_settled_;
+  const LoopOrigin origin_;
+  RunPosition position_;
+  std::optional<int64_t> planned_steps_;
+  std::optional<int64_t> trainer_;
+  bool stopped_ = false;
+
+ private:
+  int64_t sent_step_;
+  std::string sent_path_;
+};
+
+}  // namespace hone

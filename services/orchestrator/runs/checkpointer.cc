@@ -1,0 +1,131 @@
+#include "services/orchestrator/runs/checkpointer.h"
+
+#include <algorithm>
+
+#include "common/artifacts/run_folder.h"
+#include "common/base/files.h"
+#include "common/base/status.h"
+#include "common/spec/print.h"
+
+namespace hone {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kMostSecondsBetween = 600;
+
+// Of two equal scores the earlier wins, so that a flat curve saves nothing more.
+std::vector<int64_t> Best(const std::set<int64_t>& steps, const Scores& scores, size_t count) {
+  std::vector<int64_t> scored;
+  std::ranges::copy_if(steps, std::back_inserter(scored),
+                       [&](int64_t step) { return scores.contains(step); });
+  std::ranges::stable_sort(scored, std::greater(), [&](int64_t step) { return scores.at(step); });
+  scored.resize(std::min(scored.size(), count));
+  return scored;
+}
+
+bool IsMultiple(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
+
+}  // namespace
+
+std::set<int64_t> StepsToKeep(const std::set<int64_t>& steps, const Scores& scores,
+                              const v1::CheckpointSpec& ckpt) {
+  std::set<int64_t> kept(
+      std::prev(steps.end(), std::min<int64_t>(std::ssize(steps), ckpt.keep_last())), steps.end());
+  for (const int64_t step : Best(steps, scores, ckpt.keep_best())) kept.insert(step);
+  for (const int64_t step : steps) {
+    if (IsMultiple(step, ckpt.keep_interval())) kept.insert(step);
+  }
+  return kept;
+}
+
+Checkpointer::Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, const Scores& scores,
+                           int64_t first_step)
+    : spec_(spec),
+      inputs_(inputs),
+      scores_(scores),
+      folder_(CheckpointsOf(spec)),
+      last_begun_(first_step) {
+  for (const auto& [step, checkpoint] : ListCheckpoints(folder_)) committed_.insert(step);
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(".step_") && name.ends_with(".partial")) fs::remove_all(entry, ignored);
+  }
+}
+
+bool Checkpointer::IsDue(int64_t step, bool is_last) const {
+  const v1::CheckpointSpec& ckpt = spec_.ckpt();
+  if (!ckpt.enabled() || step <= last_begun_) return false;
+  if (is_last || since_last_.seconds() >= kMostSecondsBetween ||
+      IsMultiple(step, ckpt.interval()) || IsMultiple(step, ckpt.keep_interval())) {
+    return true;
+  }
+  if (!scores_.contains(step)) return false;
+  std::set<int64_t> steps = committed_;
+  for (const Pending& pending : pending_) steps.insert(pending.step);
+  steps.insert(step);
+  return std::ranges::count(Best(steps, scores_, ckpt.keep_best()), step) > 0;
+}
+
+absl::StatusOr<v1::SaveCheckpoint> Checkpointer::Begin(int64_t step,
+                                                       std::optional<RunPosition> position) {
+  since_last_.Lap();
+  const fs::path partial = PartialPath(CheckpointPath(folder_, step));
+  HONE_RETURN_IF_ERROR(MakeFolders(partial));
+  last_begun_ = step;
+  pending_.push_back({step, position});
+  v1::SaveCheckpoint command;
+  command.set_shared_folder(partial.string());
+  return command;
+}
+
+absl::Status Checkpointer::Complete(const CheckpointFolder& folder,
+                                    const v1::CheckpointSaved& saved,
+                                    const RunPosition& position) const {
+  if (saved.has_error()) return absl::InternalError(saved.error());
+  if (saved.version().step() != position.step)
+    return absl::InternalError("the trainer saved another step");
+  for (const fs::path& model : {folder.weights(), folder.merged()}) {
+    if (std::error_code error; inputs_.tokenizer && fs::exists(model, error))
+      HONE_RETURN_IF_ERROR(inputs_.tokenizer->Save(model));
+  }
+  HONE_RETURN_IF_ERROR(WriteFileAtomically(folder.spec(), SpecToYaml(spec_)));
+  HONE_RETURN_IF_ERROR(folder.WriteManifest(
+      {position, inputs_.fingerprints, {saved.checksums().begin(), saved.checksums().end()}}));
+  return RenameDurably(folder.root(), CheckpointPath(folder_, position.step));
+}
+
+absl::Status Checkpointer::Commit(const v1::CheckpointSaved& saved, const RunPosition& latest) {
+  const Pending pending = pending_.front();
+  pending_.pop_front();
+  const CheckpointFolder partial(PartialPath(CheckpointPath(folder_, pending.step)));
+  const absl::Status status = Complete(partial, saved, pending.position.value_or(latest));
+  if (!status.ok()) {
+    std::error_code ignored;
+    fs::remove_all(partial.root(), ignored);
+    return status;
+  }
+  committed_.insert(pending.step);
+  Prune();
+  return absl::OkStatus();
+}
+
+void Checkpointer::Prune() {
+  const std::set<int64_t> kept = StepsToKeep(committed_, scores_, spec_.ckpt());
+  for (const int64_t step : std::exchange(committed_, kept)) {
+    // It goes out of sight first, so that a crash leaves no half of one.
+    const fs::path path = CheckpointPath(folder_, step);
+    std::error_code ignored;
+    if (!kept.contains(step) && RenameDurably(path, PartialPath(path)).ok())
+      fs::remove_all(PartialPath(path), ignored);
+  }
+}
+
+void Checkpointer::Abandon() {
+  std::error_code ignored;
+  for (const Pending& pending : std::exchange(pending_, {}))
+    fs::remove_all(PartialPath(CheckpointPath(folder_, pending.step)), ignored);
+}
+
+}  // namespace hone

@@ -1,0 +1,43 @@
+#include "services/orchestrator/runs/result.h"
+
+#include "common/artifacts/run_folder.h"
+#include "common/base/files.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path Staged(const v1::RunSpec& spec, const fs::path& target) {
+  return RunFolder(spec.output_dir()).staging() / target.filename();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::ExportResult> BeginResult(const v1::RunSpec& spec) {
+  const RunFolder folder(spec.output_dir());
+  v1::ExportResult command;
+  command.set_shared_folder(Staged(spec, folder.result(spec)).string());
+  HONE_RETURN_IF_ERROR(MakeFolders(command.shared_folder()));
+  if (!spec.ckpt().weights().save_merged()) return command;
+  command.set_merged_folder(Staged(spec, folder.merged()).string());
+  HONE_RETURN_IF_ERROR(MakeFolders(command.merged_folder()));
+  return command;
+}
+
+absl::StatusOr<fs::path> CommitResult(const v1::RunSpec& spec, const Tokenizer* tokenizer) {
+  const RunFolder folder(spec.output_dir());
+  for (const fs::path& target : {folder.merged(), folder.result(spec)}) {
+    const fs::path staged = Staged(spec, target);
+    std::error_code error;
+    const bool written = fs::exists(staged, error);
+    if (written && tokenizer != nullptr) HONE_RETURN_IF_ERROR(tokenizer->Save(staged));
+    // The staging folder is removed when the run ends.
+    if (fs::exists(target, error)) HONE_RETURN_IF_ERROR(RenameDurably(target, AsidePath(staged)));
+    if (written) HONE_RETURN_IF_ERROR(RenameDurably(staged, target));
+  }
+  return folder.result(spec);
+}
+
+}  // namespace hone

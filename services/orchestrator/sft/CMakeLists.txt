@@ -1,0 +1,1 @@
+hone_library(sft DEPS hone_loop)

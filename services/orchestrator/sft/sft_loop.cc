@@ -1,0 +1,131 @@
+#include "services/orchestrator/sft/sft_loop.h"
+
+#include "common/artifacts/run_folder.h"
+#include "common/base/status.h"
+#include "common/transport/batch_transport.h"
+#include "services/orchestrator/sft/fake_batch.h"
+
+namespace hone {
+namespace {
+
+// An evaluation goes to the trainer in pieces, which bounds the memory and the wait for a stop.
+constexpr int64_t kEvaluationTokens = 1 << 15;
+
+}  // namespace
+
+absl::Status SftLoop::Start() {
+  std::optional<int64_t> steps_of_data;
+  if (spec_.data().has_fake()) {
+    record_.Warn("data.fake is set, so this run trains on random tokens, and reads no data");
+  } else if (spec_.has_max_steps()) {
+    feed_.emplace(*inputs_.examples, ExampleFeed::kNoLimit, position_.cursor, &record_);
+  } else {
+    feed_.emplace(*inputs_.examples, spec_.epochs() * inputs_.examples->size(), position_.cursor,
+                  &record_);
+    HONE_ASSIGN_OR_RETURN(const int64_t per_epoch,
+                          StepsPerEpoch(*inputs_.examples, spec_.batch_size()));
+    steps_of_data = spec_.epochs() * per_epoch;
+  }
+  PlanSteps(steps_of_data);
+  if (planned_steps_) record_.SetTotalSteps(*planned_steps_);
+  return PrepareNext();
+}
+
+absl::StatusOr<v1::BatchDelivery> SftLoop::Ship(v1::TokenForest forest, int64_t step,
+                                                std::string_view folder) const {
+  v1::Batch batch;
+  batch.set_run_id(spec_.name());
+  batch.set_step(step);
+  *batch.mutable_tokens() = std::move(forest);
+  return ShipBatch(std::move(batch), spec_.rollout_transport().type(),
+                   RunFolder(spec_.output_dir()).batches() / folder);
+}
+
+absl::Status SftLoop::PrepareNext() {
+  const int64_t number = sent_step() + 1;
+  if (spec_.has_max_steps() && number > spec_.max_steps()) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(DrawnBatch batch, feed_ ? feed_->Take(spec_.batch_size())
+                                                : FakeBatch(spec_, inputs_.config.vocab, number));
+  if (batch.forest.segments().empty()) {
+    record_.SetTotalSteps(sent_step());
+    if (training_)
+      training_->summary.set_skipped_rows(training_->summary.skipped_rows() +
+                                          batch.summary.skipped_rows());
+    return absl::OkStatus();
+  }
+  if (planned_steps_ && number > *planned_steps_) record_.SetTotalSteps(number);
+  batch.summary.set_step(number);
+  const int64_t cursor = feed_ ? feed_->cursor() : 0;
+  HONE_RETURN_IF_ERROR(record_.RowsBatched(number, cursor));
+  HONE_ASSIGN_OR_RETURN(v1::BatchDelivery delivery, Ship(std::move(batch.forest), number, ""));
+  next_ = {std::move(delivery), std::move(batch.summary), cursor};
+  return absl::OkStatus();
+}
+
+absl::Status SftLoop::SetTrainer(int64_t trainer, const v1::PublishedWeights& /*weights*/) {
+  trainer_ = trainer;
+  step_time_.Lap();
+  return EvaluateOrTrain();
+}
+
+absl::Status SftLoop::EvaluateOrTrain() {
+  if (stopped_) return absl::OkStatus();
+  if (!IsEvaluationDue(/*is_last=*/!next_)) return TrainNext();
+  const Examples& examples = *inputs_.eval_examples;
+  evaluation_.emplace(ExampleFeed(examples, examples.size(), 0,
+                                  std::exchange(evaluated_before_, true) ? nullptr : &record_));
+  return EvaluateMore();
+}
+
+absl::Status SftLoop::EvaluateMore() {
+  v1::Evaluation& result = evaluation_->result;
+  HONE_ASSIGN_OR_RETURN(DrawnBatch batch,
+                        evaluation_->feed.Take(ExampleFeed::kNoLimit, kEvaluationTokens));
+  result.set_samples(result.samples() + batch.forest.segments_size());
+  result.set_skipped_prompts(result.skipped_prompts() + batch.summary.skipped_rows());
+  if (!batch.forest.segments().empty()) {
+    v1::WorkerCommand command;
+    HONE_ASSIGN_OR_RETURN(*command.mutable_evaluate_batch()->mutable_delivery(),
+                          Ship(std::move(batch.forest), 0, "eval"));
+    send_(*trainer_, std::move(command));
+    return absl::OkStatus();
+  }
+  result.set_step(version());
+  result.set_loss(evaluation_->loss_sum / result.trained_tokens());
+  result.set_seconds(evaluation_->time.seconds());
+  HONE_RETURN_IF_ERROR(record_.Evaluated(result));
+  evaluation_.reset();
+  step_time_.Lap();
+  return TrainNext();
+}
+
+absl::Status SftLoop::OnBatchEvaluated(const v1::BatchEvaluated& reply) {
+  if (!evaluation_ || stopped_) return absl::OkStatus();
+  evaluation_->loss_sum += reply.loss() * reply.tokens();
+  evaluation_->result.set_trained_tokens(evaluation_->result.trained_tokens() + reply.tokens());
+  return EvaluateMore();
+}
+
+absl::Status SftLoop::TrainNext() {
+  on_settled_();
+  if (!next_) return absl::OkStatus();
+  training_ = std::exchange(next_, std::nullopt);
+  SendBatch(std::move(training_->delivery));
+  return PrepareNext();
+}
+
+absl::Status SftLoop::OnBatchTrained(const v1::BatchTrained& reply) {
+  Step step = std::exchange(training_, std::nullopt).value_or(Step());
+  HONE_RETURN_IF_ERROR(Advance(reply, step.summary));
+  position_.cursor = step.cursor;
+  step.summary.set_seconds(step_time_.Lap());
+  HONE_RETURN_IF_ERROR(record_.StepTrained(step.summary, reply.weights().version()));
+  return EvaluateOrTrain();
+}
+
+void SftLoop::Stop() {
+  stopped_ = true;
+  if (feed_) feed_->WarnOfLongRows();
+}
+
+}  // namespace hone

@@ -1,0 +1,1 @@
+hone_library(checkpoint TENSORS DEPS hone_artifacts hone_weights)

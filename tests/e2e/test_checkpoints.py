@@ -1,0 +1,214 @@
+"""Checkpoints: what is saved and kept, and how a run goes on from one."""
+
+import json
+import random
+import shutil
+import signal
+import time
+
+import pytest
+from safetensors.torch import load_file
+from support.runs import DEVICE, wait_until
+from support.specs import assert_refused
+
+exact = pytest.mark.skipif(DEVICE != "cpu", reason="a GPU's sums have no fixed order")
+
+
+def run(hone, project, *arguments):
+    result = hone("run", project.spec, *arguments)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def weights(folder):
+    return next(folder.glob("[am]*/*.safetensors")).read_bytes()
+
+
+def history(project):
+    keys = ("event", "step", "loss", "lr", "grad_norm", "tokens", "reward")
+    return [[line.get(key) for key in keys] for line in project.trace()]
+
+
+def left_alone(hone, project, *overrides):
+    run(hone, project, *overrides)
+    result = weights(project.run), history(project)
+    shutil.rmtree(project.run)
+    return result
+
+
+@exact
+@pytest.mark.parametrize("kind", ["lora", "full", "rl"])
+def test_a_run_killed_again_and_again_ends_with_the_same_bytes(hone, start, project, kind):
+    if kind == "rl":
+        project.settings["rewards"] = [{"type": "random"}]
+    else:
+        project.supervised(batch_size=5)
+    project.settings["model"]["lora"] = (
+        None if kind == "full" else {"rank": 4, "dropout": 0.1, "use_dora": True}
+    )
+    project.settings["optim"]["type"] = "adamw_8bit" if kind == "full" else "adamw"
+    project.settings.update(
+        max_steps=150,
+        scheduler={"type": "cosine", "warmup_steps": 4},
+        ckpt={"interval": 1 if kind == "lora" else 3},
+        eval={"data": {"path": "eval.jsonl"}, "interval": 4},
+    )
+    project.save()
+    expected = left_alone(hone, project)
+
+    rng = random.Random(0)
+    for steps in (1, 5, 12, 25, 40):
+        hone_run = start("hone", "run", project.spec)
+        wait_until(
+            lambda: len(project.trace("step")) >= steps or hone_run.process.poll() is not None, "steps"
+        )  # noqa: B023
+        victims = [hone_run.process, *hone_run.services().values()]
+        time.sleep(rng.random() / 100)
+        rng.choice(victims).kill()
+        assert hone_run.wait() != 0
+        wait_until(lambda: not hone_run.leftovers(), "the services to end")  # noqa: B023
+    assert "resuming from the checkpoint of step" in run(hone, project).stderr
+    assert (weights(project.run), history(project)) == expected
+    assert not list(project.run.glob("checkpoints/.*"))
+
+
+@exact
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_saves_a_checkpoint(hone, start, project, stop):
+    project.supervised(max_steps=400)
+    expected = left_alone(hone, project)
+    hone_run = start("hone", "run", project.spec)
+    project.wait_for_steps(2)
+    hone_run.process.send_signal(stop)
+    assert hone_run.wait() == 1
+    assert project.checkpoints() == [len(project.trace("step"))]
+    assert "run it again" in hone_run.stderr()
+    run(hone, project)
+    assert (weights(project.run), history(project)) == expected
+
+
+@exact
+@pytest.mark.parametrize("algorithm", ["sft", "grpo"])
+def test_more_epochs_or_steps_extend_a_run(hone, project, algorithm):
+    if algorithm == "sft":
+        project.supervised(batch_size=7)
+    expected = left_alone(hone, project, "max_steps=null", "epochs=2")
+    assert len(expected[1]) == 2 + (8 if algorithm == "sft" else 12)
+    run(hone, project)
+    run(hone, project, "max_steps=null", "epochs=1")
+    run(hone, project, "max_steps=null", "epochs=2")
+    assert (weights(project.run), history(project)) == expected
+    assert "already finished" in run(hone, project, "max_steps=null", "epochs=2").stderr
+    assert_refused(hone("run", project.spec, "max_steps=null", "epochs=1"), "epochs: 2 -> 1")
+
+
+def test_what_is_kept(hone, project):
+    # The rate is so high that the held-out loss is not least at the end.
+    project.supervised(max_steps=14, optim={"lr": 0.3}, eval={"data": {"path": "eval.jsonl"}, "interval": 1})
+    run(hone, project, "ckpt.interval=3", "ckpt.keep_interval=5", "ckpt.weights.save_merged=true")
+    best = min(project.trace("eval")[1:], key=lambda line: line["loss"])["step"]
+    assert {5, 10, 14, best} <= set(project.checkpoints())
+    assert len(project.checkpoints()) <= 5
+    assert (project.run / "merged" / "model.safetensors").exists()
+
+    result = hone("export", project.run, "--adapter", project.folder / "best", "--step", "best")
+    assert result.returncode == 0, result.stderr
+    saved = project.run / "checkpoints" / f"step_{best}"
+    assert {path.name: path.read_bytes() for path in (project.folder / "best").iterdir()} == {
+        path.name: path.read_bytes() for path in (saved / "weights").iterdir()
+    }
+    assert json.loads((saved / "checkpoint.json").read_text())["format_version"] == 1
+    assert_refused(hone("export", project.run, "--adapter", project.folder / "x", "--step", "99"), "10, ")
+
+
+@exact
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(hone, project):
+    project.supervised(max_steps=8, ckpt={"interval": 2})
+    expected = left_alone(hone, project)
+    run(hone, project, "max_steps=6")
+
+    def damage(step):
+        file = project.run / "checkpoints" / f"step_{step}" / "optimizer.safetensors"
+        file.write_bytes(file.read_bytes()[:-9] + b"bit rot!!")
+
+    damage(6)
+    assert "is damaged" in run(hone, project).stderr
+    assert (weights(project.run), history(project)) == expected
+    damage(6), damage(8)
+    assert_refused(hone("run", project.spec, "max_steps=9"), "no whole checkpoint", "--restart")
+
+
+def test_going_back_keeps_what_came_after(hone, project):
+    project.settings.update(max_steps=6, ckpt={"interval": 2, "keep_last": 3})
+    project.save()
+    run(hone, project)
+    before = weights(project.run)
+    assert_refused(hone("run", project.spec, "ckpt.resume_step=3"), "only the steps 2, 4, 6")
+    assert_refused(hone("run", project.spec, "ckpt.resume_step=2", "optim.lr=0.1"), "--resume")
+    assert_refused(
+        hone("run", project.spec, "--resume", "max_steps=7", "model.lora.rank=2"), "another model.lora.rank"
+    )
+    run(hone, project, "--resume", "ckpt.resume_step=2", "optim.lr=0.1")
+    assert [step["lr"] for step in project.trace("step")] == [0.002] * 2 + [0.1] * 4
+    assert weights(project.run / "steps.old-1") == before != weights(project.run)
+    assert (project.run / "steps.old-1" / "step_6.jsonl").exists()
+    assert (project.run / "checkpoints" / "step_6.old-1").exists()
+
+
+@exact
+def test_each_skip_starts_one_thing_again(hone, project):
+    project.supervised(max_steps=4, scheduler={"warmup_steps": 2}, ckpt={"output_dir": "saved"})
+    run(hone, project)
+    shutil.copytree(project.folder / "saved", project.folder / "four")
+
+    def go_on(skip):
+        """From the checkpoints alone, as on another machine."""
+        shutil.rmtree(project.run), shutil.rmtree(project.folder / "saved")
+        shutil.copytree(project.folder / "four", project.folder / "saved")
+        run(hone, project, "max_steps=6", f"ckpt.{skip}=true")
+        return {key: [step[key] for step in project.trace("step")] for key in ("step", "lr", "epoch", "loss")}
+
+    plain = go_on("enabled")
+    assert (plain["step"], plain["lr"], plain["epoch"]) == ([5, 6], [0.002] * 2, [5 / 6, 1])
+    assert go_on("skip_scheduler")["lr"] == [0, 0.001]
+    assert go_on("skip_dataloader")["epoch"] == [1 / 6, 2 / 6]
+    fresh = go_on("skip_optimizer")["loss"]
+    assert fresh[0] == plain["loss"][0] and fresh[1] != plain["loss"][1]
+    recounted = go_on("skip_progress")
+    assert (recounted["step"], recounted["loss"][:2]) == ([1, 2, 3, 4, 5, 6], plain["loss"])
+
+
+def test_smaller_checkpoints(hone, project):
+    project.supervised(ckpt={"weights_only": True, "skip_gather_master_weights": True})
+    project.settings["model"].update(lora=None, debug={"num_layers": 1}, optimization_dtype="bfloat16")
+    project.save()
+    run(hone, project)
+    files = [path.name for path in project.run.glob("checkpoints/step_3/**/*.safetensors")]
+    assert files == ["masters.safetensors"]
+    assert (
+        hone("export", project.run, "--merged", project.folder / "merged", "--dtype", "bfloat16").returncode
+        == 0
+    )
+    assert (project.folder / "merged" / "model.safetensors").read_bytes() == weights(project.run)
+    assert not any("layers.1" in name for name in load_file(project.folder / "merged" / "model.safetensors"))
+    assert_refused(hone("run", project.spec, "max_steps=4"), "ckpt.skip_optimizer=true")
+    run(hone, project, "max_steps=4", "ckpt.skip_optimizer=true")
+
+
+def test_with_no_checkpoint_the_result_is_never_overwritten(hone, project):
+    project.supervised(ckpt={"enabled": False})
+    run(hone, project)
+    assert not (project.run / "checkpoints").exists()
+    assert_refused(hone("run", project.spec, "max_steps=4"), "no checkpoint")
+    assert hone("export", project.run, "--merged", project.folder / "merged").returncode == 0
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_nothing(start, project):
+    project.supervised(max_steps=300, ckpt={"interval": 100})
+    hone_run = start("hone", "run", project.spec)
+    wait_until((project.run / "training_trace.jsonl").exists, "the trace")
+    (project.run / "checkpoints" / "step_200").mkdir(parents=True)
+    (project.run / "checkpoints" / "step_200" / "in the way").touch()
+    assert hone_run.wait() == 0
+    assert "the checkpoint of step 200 was not saved" in hone_run.stderr()
+    assert (project.run / "checkpoints" / "step_100" / "checkpoint.json").exists()
