@@ -104,7 +104,7 @@ def test_bad_weights_that_only_a_worker_sees_exit_2_and_the_run_can_be_retried(h
         (["train"], "train"),
         (["run"], "SPEC"),
         (["run", "absent.yaml"], "absent.yaml"),
-        (["run", "a.yaml", "--resume"], "--resume"),
+        (["run", "a.yaml", "--resume", "--restart"], "--resume"),
         (["bench", "gpt9", "laptop"], "smollm2-135m"),
         (["bench", "smollm2-135m", "laptop", "max_steps=1"], "warm-up"),
         (["bench", "smollm2-135m", "laptop", "data.system_prompt=hi"], "its own"),

@@ -1,11 +1,13 @@
 """Checkpoints: what is saved and kept, and how a run goes on from one."""
 
+import contextlib
 import json
 import random
 import shutil
 import signal
 import time
 
+import psutil
 import pytest
 from safetensors.torch import load_file
 from support.runs import DEVICE, wait_until
@@ -36,6 +38,17 @@ def left_alone(hone, project, *overrides):
     return result
 
 
+def kill_one_process(hone_run, project, steps, rng):
+    """Where the trace has that many steps already, it falls in the start-up."""
+    wait_until(lambda: len(project.trace("step")) >= steps, "steps")
+    with contextlib.suppress(psutil.NoSuchProcess):  # a fast machine may have finished
+        victims = [hone_run.process, *hone_run.services().values()]
+        time.sleep(rng.random() / 100)
+        rng.choice(victims).kill()
+    hone_run.wait()
+    wait_until(lambda: not hone_run.leftovers(), "the services to end")
+
+
 @exact
 @pytest.mark.parametrize("kind", ["lora", "full", "rl"])
 def test_a_run_killed_again_and_again_ends_with_the_same_bytes(hone, start, project, kind):
@@ -58,16 +71,9 @@ def test_a_run_killed_again_and_again_ends_with_the_same_bytes(hone, start, proj
 
     rng = random.Random(0)
     for steps in (1, 5, 12, 25, 40):
-        hone_run = start("hone", "run", project.spec)
-        wait_until(
-            lambda: len(project.trace("step")) >= steps or hone_run.process.poll() is not None, "steps"
-        )  # noqa: B023
-        victims = [hone_run.process, *hone_run.services().values()]
-        time.sleep(rng.random() / 100)
-        rng.choice(victims).kill()
-        assert hone_run.wait() != 0
-        wait_until(lambda: not hone_run.leftovers(), "the services to end")  # noqa: B023
-    assert "resuming from the checkpoint of step" in run(hone, project).stderr
+        kill_one_process(start("hone", "run", project.spec), project, steps, rng)
+    run(hone, project)
+    assert max(project.trace("run_start")[0]["resumed"]) > 0
     assert (weights(project.run), history(project)) == expected
     assert not list(project.run.glob("checkpoints/.*"))
 

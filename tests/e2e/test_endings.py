@@ -52,9 +52,12 @@ def test_sigterm_before_the_last_step_exits_1_and_keeps_the_weights(launch, hone
     assert not run.leftovers()
     assert (project.run / "adapter" / "adapter_model.safetensors").exists()
 
-    again = hone("run", project.spec, "max_steps=1000000", "placement=split", "rollout.max_staleness=1")
-    assert again.returncode == 2
-    assert "stopped after step" in again.stderr
+    more = len(project.trace("step")) + 3
+    again = hone(
+        "run", project.spec, f"max_steps={more}", "placement=split", "rollout.max_staleness=1", "--resume"
+    )
+    assert again.returncode == 0, again.stderr
+    assert [step["step"] for step in project.trace("step")] == list(range(1, more + 1))
 
 
 def test_a_hangup_keeps_the_weights_even_if_it_is_signalled_twice(launch, project):

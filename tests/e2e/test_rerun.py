@@ -41,7 +41,9 @@ def test_running_a_finished_run_again(hone, project):
 
 def test_another_name_is_offered_when_it_chooses_the_folder(hone, project):
     assert hone("run", project.spec, "output_dir=null", "max_steps=1", cwd=project.folder).returncode == 0
-    assert "another name=" in hone("run", project.spec, "output_dir=null", cwd=project.folder).stderr
+    assert (
+        "another name=" in hone("run", project.spec, "output_dir=null", "seed=1", cwd=project.folder).stderr
+    )
 
 
 @pytest.mark.parametrize("flags", [[], ["--restart"]])

@@ -90,6 +90,7 @@ def test_the_run_folder_tells_one_story(hone, project):
         "rollouts",
         "logs",
         "state",
+        "checkpoints",
         "adapter",
     }
     assert {path.name for path in (project.run / "logs").iterdir()} == {"orchestrator.log", "worker.log"}

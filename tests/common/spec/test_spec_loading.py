@@ -43,7 +43,10 @@ def test_defaults_follow_other_settings(config):
     assert (spec["name"], spec["optim"]["lr"], spec["model"]["lora"]) == ("sums", 1e-6, None)
     assert (spec["model"]["thinking"], spec["device"], spec["eval"]) == (False, "auto", None)
     spec = config(SPEC, "model.lora={}", "model.seq_len=4096", "rollout.max_tokens=2048", "seed=7")
-    assert (spec["optim"]["lr"], spec["model"]["lora"]) == (1e-5, {"rank": 16, "alpha": 32})
+    assert spec["optim"]["lr"] == 1e-5
+    assert (
+        spec["model"]["lora"].items() >= {"rank": 16, "alpha": 32, "target_modules": ["all-linear"]}.items()
+    )
     assert (spec["model"]["thinking"], spec["data"]["seed"]) == (True, 7)
 
 
