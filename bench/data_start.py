@@ -101,7 +101,6 @@ def main() -> None:
         "grpo": {
             "rewards": [{"type": "regex", "pattern": "a"}],
             "rollout": {"prompts_per_step": 1, "group_size": 2, "max_tokens": 16},
-            "advantage": {"filters": []},
         },
     }
     model = str(Path(args.model).resolve()) if Path(args.model).is_dir() else args.model

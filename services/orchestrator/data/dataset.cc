@@ -39,13 +39,15 @@ absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format, const Ch
 // Tokenizing is left for later. Each shape of prompt is rendered now, as a template may refuse it.
 absl::Status CheckRow(const Json& row, const RowFormat& format, const ChatFormat* chats,
                       const Rewards& rewards, bool first) {
-  HONE_ASSIGN_OR_RETURN(const Reference reference, format.ReadReference(row));
+  HONE_ASSIGN_OR_RETURN(const Reference answer, format.ReadAnswer(row));
   HONE_ASSIGN_OR_RETURN(const Conversation prompt, format.ReadPrompt(row, chats != nullptr));
   if (first) HONE_RETURN_IF_ERROR(format.CheckTemplate(row));
   if (chats != nullptr) {
     HONE_RETURN_IF_ERROR(
         chats->CheckShape(prompt, [&] { return chats->RenderPrompt(prompt).status(); }));
   }
+  if (rewards.Check(answer).ok()) return absl::OkStatus();  // most need no other column
+  HONE_ASSIGN_OR_RETURN(const Reference reference, format.ReadReference(row));
   return rewards.Check(reference);
 }
 

@@ -45,7 +45,13 @@ RowFormat::RowFormat(v1::DataSpec spec, std::string key, const Json& first_row)
 }
 
 absl::StatusOr<Reference> RowFormat::ReadReference(const Json& row) const {
-  Reference reference{.columns = ReadColumns(row)};
+  HONE_ASSIGN_OR_RETURN(Reference reference, ReadAnswer(row));
+  reference.columns = ReadColumns(row);
+  return reference;
+}
+
+absl::StatusOr<Reference> RowFormat::ReadAnswer(const Json& row) const {
+  Reference reference;
   const Json& answer = Cell(row, answer_column_.empty() ? "answer" : answer_column_);
   if (!answer.is_null()) {
     reference.answer = AsText(answer);

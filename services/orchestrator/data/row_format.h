@@ -19,6 +19,8 @@ class RowFormat {
   RowFormat(v1::DataSpec spec, std::string key, const Json& first_row);
 
   absl::StatusOr<Reference> ReadReference(const Json& row) const;
+  // The same with no `columns`, which are slow to write out as text.
+  absl::StatusOr<Reference> ReadAnswer(const Json& row) const;
 
   // With `chat` false it is one user message, whose text the model is to see as it is.
   absl::StatusOr<Conversation> ReadPrompt(const Json& row, bool chat) const;

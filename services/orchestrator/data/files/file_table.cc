@@ -96,11 +96,12 @@ class Scan {
   void Check(const Block& block) {
     int64_t number = block.first_row;
     size_t start = 0;
+    Json row;
     for (const size_t end : block.row_ends) {
-      const absl::StatusOr<Json> row =
-          ParseRow(std::string_view(block.text).substr(start, end - start));
-      if (const absl::Status status = row.ok() ? check_(number, *row) : row.status();
-          !status.ok()) {
+      absl::Status status =
+          ParseRowInto(std::string_view(block.text).substr(start, end - start), row);
+      if (status.ok()) status = check_(number, row);
+      if (!status.ok()) {
         Fail(number, status, /*add_place=*/true);
         return;
       }

@@ -50,7 +50,7 @@ std::string_view Unreadable(std::string_view head, std::string_view extension) {
   if (extension == "parquet" || extension == "arrow" || extension == "feather") {
     return "neither Parquet nor Arrow, though its name says so";
   }
-  if (head.substr(0, 300).find('\0') != std::string_view::npos) {
+  if (absl::StrContains(head.substr(0, head.find('\n')), '\0')) {
     return "binary; hone reads JSON Lines, JSON, CSV and TSV (plain, gzip or zstd), Parquet and "
            "Arrow";
   }

@@ -11,4 +11,7 @@ namespace hone {
 // The text must be one JSON object.
 absl::StatusOr<Json> ParseRow(std::string_view text);
 
+// The same, and faster where `row` holds a row like it.
+absl::Status ParseRowInto(std::string_view text, Json& row);
+
 }  // namespace hone

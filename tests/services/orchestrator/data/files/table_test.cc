@@ -77,14 +77,35 @@ TEST(Table, HasAFingerprintThatFollowsTheData) {
 }
 
 TEST(ParseRow, AgreesWithParseJson) {
-  for (const std::string value :
-       {"0", "-0", "-0.0", "-7", "1.0", "1e2", "1e400", "18446744073709551615", "01", "NaN",
-        "123456789012345678901234567890", R"("\ud83d\ude00\u0000")", R"("\ud83d")", "[1,]", "1} {",
-        R"({"b": {"x": 1}, "a": [true, null], "b": {"y": 2}})"}) {
+  Json reused;
+  for (const std::string value : {"0",
+                                  "-0",
+                                  "-0.0",
+                                  "-7",
+                                  "1.0",
+                                  "1e2",
+                                  "1e400",
+                                  "18446744073709551615",
+                                  "01",
+                                  "NaN",
+                                  "123456789012345678901234567890",
+                                  R"("\ud83d\ude00\u0000")",
+                                  R"("\ud83d")",
+                                  "[1,]",
+                                  "[[1], 2, 3]",
+                                  "[{}]",
+                                  "[]",
+                                  "1} {",
+                                  R"({"a": "x", "b": 1})",
+                                  R"({"b": "", "a": 1})",
+                                  R"({"b": 1, "b": 2})",
+                                  R"({"b": {"x": 1}, "a": [true, null], "b": {"y": 2}})"}) {
     const std::string text = absl::StrCat(R"({"k": )", value, "}");
     const absl::StatusOr<Json> row = ParseRow(text), expected = ParseJson(text);
     ASSERT_EQ(row.status(), expected.status()) << text;
     EXPECT_EQ(DumpJson(row.value_or(nullptr)), DumpJson(expected.value_or(nullptr))) << text;
+    ASSERT_EQ(ParseRowInto(text, reused), expected.status()) << text;
+    EXPECT_TRUE(!expected.ok() || DumpJson(reused) == DumpJson(*expected)) << text;
   }
 }
 
