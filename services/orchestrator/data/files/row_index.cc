@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "absl/crc/crc32c.h"
+#include "absl/hash/hash.h"
 #include "common/base/status.h"
 
 namespace hone {
 namespace {
 
-uint32_t Checksum(std::string_view text) {
-  return static_cast<uint32_t>(absl::ComputeCrc32c(text));
-}
+uint32_t Checksum(std::string_view text) { return static_cast<uint32_t>(absl::HashOf(text)); }
 
 }  // namespace
 
