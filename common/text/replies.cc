@@ -35,7 +35,7 @@ std::vector<Place> ShownMessages(const Json& messages, const TurnMarks& marks) {
 }
 
 std::vector<std::string_view> SoughtTexts(const TurnMarks& marks) {
-  std::vector<std::string_view> texts = {marks.header};
+  std::vector<std::string_view> texts;
   for (const Turn turn : kTurns) {
     texts.insert(texts.end(), {marks.lead[turn], marks.closer[turn]});
     texts.insert(texts.end(), marks.opening[turn].begin(), marks.opening[turn].end());
@@ -81,7 +81,10 @@ absl::Status FindBeginnings(std::string_view text, const TurnMarks& marks,
   size_t last_reply = 0;
   for (size_t i = 0; i < places.size(); ++i) {
     if (!IsAssistant(places[i].turn)) continue;
-    const std::string& lead = i == 0 ? marks.header : marks.lead[places[i - 1].turn];
+    const std::string& lead = i == 0 ? marks.first_lead : marks.lead[places[i - 1].turn];
+    if (i > 0 && !IsAssistant(places[i - 1].turn) && absl::StripAsciiWhitespace(lead).empty()) {
+      return Lost(places[i], "starts");
+    }
     // The same text may also part the messages before it, as it does several tools' results.
     int occurrences = 1;
     for (size_t j = last_reply; j + 1 < i && !lead.empty(); ++j) {
@@ -119,6 +122,18 @@ std::optional<size_t> ReplySize(std::string_view text, const TurnMarks& marks, T
   return absl::StripTrailingAsciiWhitespace(text).size();
 }
 
+// How much of a reply's start the model is given, and so never writes. DeepSeek's and GLM's
+// templates open a reply with a lone `</think>` to say that it has no reasoning.
+size_t GivenSize(std::string_view reply, std::string_view prefill) {
+  constexpr std::string_view kNoReasoning = "</think>";
+  if (!prefill.empty() && reply.starts_with(prefill)) {
+    // More line breaks would make one token with the prefill's own.
+    if (!prefill.ends_with('\n')) return prefill.size();
+    return std::min(reply.find_first_not_of('\n', prefill.size()), reply.size());
+  }
+  return reply.starts_with(kNoReasoning) ? kNoReasoning.size() : 0;
+}
+
 }  // namespace
 
 absl::StatusOr<RenderedChat> RenderReplies(const Tokenizer& tokenizer, const TurnMarks& marks,
@@ -143,10 +158,9 @@ absl::StatusOr<RenderedChat> RenderReplies(const Tokenizer& tokenizer, const Tur
     const auto next = i + 1 < places.size() ? std::optional(places[i + 1].turn) : std::nullopt;
     const std::optional<size_t> size = ReplySize(text.substr(place.begin), marks, place.turn, next);
     if (!size) return Lost(place, "ends");
-    const std::string& prefill = marks.prefill[i == 0 ? kUser : places[i - 1].turn];
-    const bool prefilled = text.substr(place.begin, *size).starts_with(prefill);
-    chat.replies[place.message] = {place.begin + (prefilled ? prefill.size() : 0),
-                                   place.begin + *size};
+    const size_t given = GivenSize(text.substr(place.begin, *size),
+                                   marks.prefill[i == 0 ? kUser : places[i - 1].turn]);
+    chat.replies[place.message] = {place.begin + given, place.begin + *size};
     text = text.substr(0, place.begin);
   }
   return chat;

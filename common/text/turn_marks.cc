@@ -59,17 +59,23 @@ class Prober {
     return message;
   }
 
+  // Empty if the template refuses the conversation.
+  std::string Render(Json messages, bool generation_prompt = false) const {
+    Json variables = variables_;
+    variables["add_generation_prompt"] = generation_prompt;
+    variables["messages"] = std::move(messages);
+    return tokenizer_.RenderChat(variables).value_or("");
+  }
+
   // Nothing if the template refuses the conversation, or leaves the marked message out.
   std::optional<std::string> After(Turn marked, const std::vector<Json>& rest,
                                    bool generation_prompt = false) const {
-    Json variables = variables_;
-    variables["add_generation_prompt"] = generation_prompt;
-    Json& messages = variables["messages"];
+    Json messages;
     if (marked != kSystem && marked != kUser) messages.push_back(Message(kUser));
     if (marked == kTool) messages.push_back(Message(kCall));
     messages.push_back(Message(marked, kMarked));
     for (const Json& message : rest) messages.push_back(message);
-    const std::string text = tokenizer_.RenderChat(variables).value_or("");
+    const std::string text = Render(std::move(messages), generation_prompt);
     const size_t mark = text.rfind(kMarked);
     if (mark == std::string::npos) return std::nullopt;
     std::string after = text.substr(mark + kMarked.size());
@@ -95,17 +101,25 @@ void LearnLead(const Prober& prober, Turn before, TurnMarks& marks) {
                        prober.After(before, {reply}), prober.After(before, {reasoned})};
   if (marks.shown[kCall]) forms.push_back(prober.After(before, {prober.Message(kCall)}));
   const auto prompt = prober.After(before, {}, /*generation_prompt=*/true);
-  const auto ending = prober.After(before, {});
-  if (prompt != ending && !IsAssistant(before)) forms.push_back(prompt);
+  if (prompt != prober.After(before, {}) && !IsAssistant(before)) forms.push_back(prompt);
   std::erase(forms, std::nullopt);
 
-  std::string_view lead = forms.empty() ? marks.header : *forms.front();
+  std::string_view lead = forms.empty() ? std::string_view() : forms.front().value();
   for (const auto& form : forms) lead = CommonStart(lead, form.value());
   marks.lead[before] = lead;
   if (prompt && prompt->starts_with(lead)) marks.prefill[before] = prompt->substr(lead.size());
-  if (before != kUser) return;
-  const size_t shared = CommonStart(lead, ending.value_or("")).size();
-  marks.header = shared < lead.size() ? lead.substr(shared) : lead;
+}
+
+// As much of the usual lead's end as the template writes, or else all that it writes first.
+std::string FirstLead(const Prober& prober, std::string_view usual) {
+  const Json reply = prober.Message(kReply);
+  std::string start = prober.Render(Json::array({reply, prober.Message(kUser), reply}));
+  start.resize(std::min(start.size(), start.find(kProbeText)));
+  while (!absl::StripAsciiWhitespace(usual).empty()) {
+    if (absl::StrContains(start, usual)) return std::string(usual);
+    usual.remove_prefix(std::min(usual.find_first_of("> \n"), usual.size() - 1) + 1);
+  }
+  return start;
 }
 
 // A reply's closer follows it both within a conversation and at the end.
@@ -134,7 +148,7 @@ void LearnEnding(const Prober& prober, Turn turn, TurnMarks& marks) {
     if (!absl::StrContains(ending, closer) && !tags.empty()) closer = tags.back();
   }
   for (const Turn next : kTurns) {
-    std::string_view rest = marks.between[turn][next];
+    std::string_view rest = IsAssistant(next) ? marks.lead[turn] : marks.between[turn][next];
     const bool closed = !closer.empty() && absl::StrContains(rest, closer);
     rest.remove_prefix(closed ? rest.find(closer) + closer.size()
                               : CommonStart(rest, ending).size());
@@ -174,6 +188,7 @@ absl::StatusOr<TurnMarks> LearnTurnMarks(const Tokenizer& tokenizer, const Json&
   }
   for (const Turn before : {kUser, kSystem, kReply, kTool}) LearnLead(prober, before, marks);
   marks.lead[kCall] = marks.lead[kReply];
+  marks.first_lead = FirstLead(prober, marks.lead[kUser]);
   for (const Turn turn : {kReply, kCall}) LearnEnding(prober, turn, marks);
 
   if (!marks.shown[kReply] || absl::StripAsciiWhitespace(marks.lead[kUser]).empty()) {

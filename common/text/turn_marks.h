@@ -36,10 +36,10 @@ struct TurnMarks {
   ByTurn<bool> shown = {};
   // All the text from the content of one kind to that of the next.
   ByTurn<ByTurn<std::string>> between;
-  // `<|im_start|>assistant\n`
-  std::string header;
-  // From the content of each kind to the assistant's own words: `<|im_end|>\n` and the header.
+  // From the content of each kind to the assistant's words: `<|im_end|>\n<|im_start|>assistant\n`.
   ByTurn<std::string> lead;
+  // The lead of a reply that opens a conversation.
+  std::string first_lead;
   // What the generation prompt adds to the lead, and the model so never writes: `<think>\n`.
   ByTurn<std::string> prefill;
   // What ends the assistant's turn: `<|im_end|>`. Empty if only the next turn's opening does.

@@ -14,10 +14,12 @@ namespace {
 constexpr size_t kMostShapes = 4096;
 constexpr size_t kMostMarks = 256;
 
+constexpr int kOddRole = 5;
+
 // From 0 to 7.
 int Kind(const Message& message) {
   if (message.calls != nullptr) return message.calls->size() > 1 ? 7 : 6;
-  constexpr std::array<std::string_view, 5> kRoles = {"user", "assistant", "system", "tool",
+  constexpr std::array<std::string_view, kOddRole> kRoles = {"user", "assistant", "system", "tool",
                                                       "developer"};
   return static_cast<int>(std::ranges::find(kRoles, message.role) - kRoles.begin());
 }
@@ -32,10 +34,11 @@ uint64_t Shape(const Conversation& conversation) {
     const Message& message = messages[i];
     const int kind = Kind(message);
     if (i > 0) pairs |= uint64_t{1} << (8 * Kind(messages[i - 1]) + kind);
-    if (kind == 5) odd_roles |= absl::HashOf(message.role);
+    if (kind == kOddRole) odd_roles |= absl::HashOf(message.role);
     reasons |= message.source != nullptr && message.source->size() > 2 &&
                !StringIn(Member(*message.source, "reasoning_content")).empty();
   }
+  const bool thinks_inline = absl::StrContains(messages.back().content.value_or(""), "</think>");
   // A template may refuse a switch's value, but free text would make every row a new shape.
   size_t settings = 0;
   for (const auto& [name, value] : conversation.variables.items()) {
@@ -44,7 +47,7 @@ uint64_t Shape(const Conversation& conversation) {
   }
   return absl::HashOf(pairs, odd_roles, Kind(messages.front()), Kind(messages.back()),
                       std::max(messages.size(), kLong), conversation.tools.empty(), reasons,
-                      settings);
+                      thinks_inline, settings);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "re2/re2.h"
 #include "services/orchestrator/data/cells.h"
+#include "services/orchestrator/data/files/parse_row.h"
 
 namespace hone {
 namespace {
@@ -67,7 +68,7 @@ absl::StatusOr<const Json*> Conversation::Parsed(const Json& cell) {
   if (!cell.is_string()) return &cell;
   const std::string_view text = StringIn(cell);
   if (IsBlank(text)) return &Keep(nullptr);
-  absl::StatusOr<Json> value = ParseJson(text);
+  absl::StatusOr<Json> value = ParseValue(text);
   if (value.ok()) return &Keep(*std::move(value));
   if (!text.starts_with("[{'") && !text.starts_with("{'")) return value.status();
   return BadInput("this is Python's notation, with single quotes; write it with json.dumps");

@@ -18,6 +18,12 @@
 namespace hone {
 namespace {
 
+int ThinkEnds(std::string_view text) {
+  int count = 0;
+  for (size_t at = 0; (at = text.find("</think>", at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
+
 // What the chat template loses of a row, in words. Each would otherwise go unnoticed.
 std::vector<std::string_view> Losses(const Conversation& conversation, const RenderedChat& chat) {
   std::vector<std::string_view> losses;
@@ -38,6 +44,10 @@ std::vector<std::string_view> Losses(const Conversation& conversation, const Ren
   const std::string_view content = last.content.value_or("");
   if (absl::StrContains(content, "</think>")) {
     expect(absl::StripPrefix(content.substr(0, content.find("</think>")), "<think>"), kReasoning);
+    const TextSpan span = chat.replies.back();
+    if (ThinkEnds(chat.text.substr(span.begin, span.end - span.begin)) > ThinkEnds(content)) {
+      losses.emplace_back("adds a think block to the one in `content`; use `reasoning_content`");
+    }
   }
   if (last.source != nullptr) {
     expect(StringIn(Member(*last.source, "reasoning_content")), kReasoning);
@@ -147,7 +157,7 @@ std::vector<std::string> Examples::warnings() const {
   std::vector<std::string> warnings;
   warnings.reserve(parts_->losses.size());
   for (const std::string_view loss : parts_->losses) {
-    warnings.push_back(absl::StrCat("the chat template ", loss, "; see tokenizer.chat_template"));
+    warnings.push_back(absl::StrCat("the chat template ", loss));
   }
   return warnings;
 }

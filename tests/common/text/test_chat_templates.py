@@ -30,6 +30,9 @@ TEMPLATES = {
     "variables": "{{ eos_token }}{{ bos_token }}{{ pad_token }}{% if tools is none %}a{% endif %}"
     "{% if enable_thinking is defined and enable_thinking is false %}b{% endif %}"
     "{{ strftime_now('%Y') | length }}{{ add_generation_prompt }}{{ tools }}",
+    "printing": "{% set a = messages[2].tool_calls[0].function.arguments %}{{ a }}{{ a.a | string }}"
+    "{% for x in [0.00001, 0.0001, 2.0, 1e15, 1e16, -1.5e300] %}{{ x }}{{ x | tojson }}{% endfor %}"
+    "{% for x in [none, 'a', a, a.a, 1] %}{{ x is iterable }}{{ x is sequence }}{% endfor %}",
     "generation": "{% for m in messages %}\n  {%- generation %}\n{{ m.role }}\n  {% endgeneration -%}\n"
     "{% endfor %}",
 }
@@ -92,12 +95,22 @@ def test_the_template_file_wins_over_the_config(hone, model, tmp_path):
         ("{% if %}", "does not parse"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{{ '' }}{% endfor %}{% endfor %}", "fuel"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        ("{{ " + "(" * 200 + "1" + ")" * 200 + " }}", "recursion"),
+        ("{% if 1 %}" * 5000, "recursion"),
+        ("{{ " + "a + " * 100_000 + "a }}", "1,000 terms"),
+        ("{{ " + "not " * 100_000 + "a }}", "1,000 terms"),
+        ("{% if a %}" + "{% elif a %}" * 50_000 + "{% endif %}", "1,000 `elif`"),
+        ("{{ a }}" + " " * 2**20, "1 MiB"),
+        ("{% set a = 'x' * 99999 %}{% for b in range(9999) %}{{ a }}{% endfor %}", "64 MiB"),
+        ("{% set n = namespace(s='x') %}{% for b in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "1 GiB"),
         ("missing.jinja", "missing.jinja"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_templates_that_fail(hone, tiny_model, tmp_path, template, phrase):
-    spec = write_spec(tmp_path, tiny_model, tokenizer={"chat_template": template})
-    assert_refused(hone("data", spec), phrase)
+    (tmp_path / "own.jinja").write_text(template)
+    spec = write_spec(tmp_path, tiny_model, tokenizer={"chat_template": "own.jinja" if "{" in template else template})
+    assert_refused(hone("data", spec, timeout=20), phrase)
 
 
 def test_a_run_saves_the_tokenizer_and_template_that_it_used(hone, model, tmp_path):

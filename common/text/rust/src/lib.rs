@@ -1,7 +1,9 @@
 //! The C interface that `../rust_bridge.h` declares. No panic crosses it.
 
 mod chat_template;
+mod limits;
 mod python_json;
+mod python_text;
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -136,6 +138,6 @@ pub extern "C" fn hone_template_free(_: Option<Box<ChatTemplate>>) {}
 pub extern "C" fn hone_template_render(template: &ChatTemplate, json: Bytes, out: Sink) -> bool {
     out.deliver(|| {
         let variables = serde_json::from_slice(json.get())?;
-        Ok(template.render(&variables)?.into_bytes())
+        Ok(template.render(&variables)?)
     })
 }

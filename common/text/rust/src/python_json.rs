@@ -5,6 +5,8 @@ use minijinja::value::{Kwargs, Value};
 use minijinja::{Error, ErrorKind};
 use serde_json::Value as Json;
 
+use crate::python_text;
+
 struct Layout {
     indent: Option<usize>,
     comma: String,
@@ -50,6 +52,9 @@ impl Layout {
                     format!("{}{}{}", Json::from(key.as_str()), self.colon, inner(value))
                 });
                 ('{', members.collect(), '}')
+            }
+            Json::Number(number) if number.is_f64() => {
+                return python_text::float(number.as_f64().unwrap_or_default());
             }
             _ => return json.to_string(),
         };

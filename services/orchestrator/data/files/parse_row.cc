@@ -69,18 +69,21 @@ bool Convert(simdjson::dom::element from, int depth, Json& to) {
 
 }  // namespace
 
-absl::StatusOr<Json> ParseRow(std::string_view text) {
+absl::StatusOr<Json> ParseValue(std::string_view text) {
   thread_local simdjson::dom::parser parser;
   simdjson::dom::element root;
   const simdjson::error_code error = parser.parse(text.data(), text.size()).get(root);
   if (error == simdjson::UTF8_ERROR) {
     return BadInput("the text is not UTF-8; save the file as UTF-8 (in a spreadsheet, CSV UTF-8)");
   }
-  Json row;
-  if (error != simdjson::SUCCESS || !Convert(root, 0, row)) {
-    // This parser says what is wrong and where, and takes integers of any size.
-    HONE_ASSIGN_OR_RETURN(row, ParseJson(text));
-  }
+  Json value;
+  if (error == simdjson::SUCCESS && Convert(root, 0, value)) return value;
+  // This parser says what is wrong and where, and takes integers of any size.
+  return ParseJson(text);
+}
+
+absl::StatusOr<Json> ParseRow(std::string_view text) {
+  HONE_ASSIGN_OR_RETURN(Json row, ParseValue(text));
   if (!row.is_object()) {
     return BadInput("each row must be a {...} object, but this is a JSON ", row.type_name());
   }

@@ -8,6 +8,8 @@
 
 namespace hone {
 
+absl::StatusOr<Json> ParseValue(std::string_view text);
+
 // The text must be one JSON object.
 absl::StatusOr<Json> ParseRow(std::string_view text);
 
