@@ -39,7 +39,9 @@ def save_chat_model(folder, template, *, eos="<|endoftext|>", stops=(), special=
     tokenizer.save_pretrained(folder)
     stop_ids = tokenizer.convert_tokens_to_ids([eos, *stops])
     sizes = {"hidden_size": 64, "num_attention_heads": 4, "num_hidden_layers": 1}
-    LlamaConfig(vocab_size=len(tokenizer), eos_token_id=stop_ids, architectures=["LlamaForCausalLM"], **sizes).save_pretrained(folder)
+    LlamaConfig(
+        vocab_size=len(tokenizer), eos_token_id=stop_ids, architectures=["LlamaForCausalLM"], **sizes
+    ).save_pretrained(folder)
     return tokenizer
 
 
@@ -50,7 +52,11 @@ class Sft:
         self.hone, self.folder = hone, folder
         self.tokenizer = save_chat_model(folder / "model", template, **options)
         self.spec = folder / "spec.yaml"
-        spec = {"algorithm": "sft", "model": {"name": "model", "seq_len": 16384}, "data": {"path": "train.jsonl"}}
+        spec = {
+            "algorithm": "sft",
+            "model": {"name": "model", "seq_len": 16384},
+            "data": {"path": "train.jsonl"},
+        }
         self.spec.write_text(json.dumps(spec))
 
     def run(self, rows, *arguments):
@@ -72,6 +78,9 @@ class Sft:
     def shown(self, rows, *overrides):
         """Each sample's text, with what is trained in «»."""
         return [
-            "".join(f"«{text}»" if trained else text for trained, text in self.runs(sample["token_ids"], sample["loss_mask"]))
+            "".join(
+                f"«{text}»" if trained else text
+                for trained, text in self.runs(sample["token_ids"], sample["loss_mask"])
+            )
             for sample in self.samples(rows, *overrides)
         ]

@@ -20,7 +20,7 @@ constexpr int kOddRole = 5;
 int Kind(const Message& message) {
   if (message.calls != nullptr) return message.calls->size() > 1 ? 7 : 6;
   constexpr std::array<std::string_view, kOddRole> kRoles = {"user", "assistant", "system", "tool",
-                                                      "developer"};
+                                                             "developer"};
   return static_cast<int>(std::ranges::find(kRoles, message.role) - kRoles.begin());
 }
 

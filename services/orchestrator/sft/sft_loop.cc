@@ -26,6 +26,9 @@ absl::Status SftLoop::Start() {
                           StepsPerEpoch(*inputs_.examples, spec_.batch_size()));
     steps_of_data = spec_.epochs() * per_epoch;
   }
+  if (inputs_.examples) {
+    for (const std::string& warning : inputs_.examples->warnings()) record_.Warn(warning);
+  }
   PlanSteps(steps_of_data);
   if (planned_steps_) record_.SetTotalSteps(*planned_steps_);
   return PrepareNext();

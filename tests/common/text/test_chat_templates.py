@@ -102,14 +102,19 @@ def test_the_template_file_wins_over_the_config(hone, model, tmp_path):
         ("{% if a %}" + "{% elif a %}" * 50_000 + "{% endif %}", "1,000 `elif`"),
         ("{{ a }}" + " " * 2**20, "1 MiB"),
         ("{% set a = 'x' * 99999 %}{% for b in range(9999) %}{{ a }}{% endfor %}", "64 MiB"),
-        ("{% set n = namespace(s='x') %}{% for b in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "1 GiB"),
+        (
+            "{% set n = namespace(s='x') %}{% for b in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+            "1 GiB",
+        ),
         ("missing.jinja", "missing.jinja"),
     ],
     ids=lambda value: value[:20],
 )
 def test_templates_that_fail(hone, tiny_model, tmp_path, template, phrase):
     (tmp_path / "own.jinja").write_text(template)
-    spec = write_spec(tmp_path, tiny_model, tokenizer={"chat_template": "own.jinja" if "{" in template else template})
+    spec = write_spec(
+        tmp_path, tiny_model, tokenizer={"chat_template": "own.jinja" if "{" in template else template}
+    )
     assert_refused(hone("data", spec, timeout=20), phrase)
 
 

@@ -14,10 +14,15 @@ from transformers import PreTrainedTokenizerFast
 
 PARAMETERS = {
     "type": "object",
-    "properties": {"city": {"type": "string", "description": "<é> 'x'"}, "days": {"type": "integer", "description": "d"}},
+    "properties": {
+        "city": {"type": "string", "description": "<é> 'x'"},
+        "days": {"type": "integer", "description": "d"},
+    },
     "required": ["city"],
 }
-TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": PARAMETERS}}]
+TOOLS = [
+    {"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": PARAMETERS}}
+]
 ARGUMENTS = {"n": 2, "on": True, "tiny": 1e-05, "list": ["a", 1.5, None], "map": {"k": "é"}}
 # s: system, u: user, a: assistant, r: with reasoning, i: with it inline, c and d: one call and two,
 # e: a call after some text, t: a tool's result.
@@ -43,9 +48,12 @@ def conversation(shape, decorate=lambda text: text):
             message["content"] = f"<think>\nsay{next(numbers)}\n</think>\n\n{message['content']}"
         if kind in "cde":
             ids = [f"id{next(numbers):07}" for _ in range(2 if kind == "d" else 1)]
-            functions = [{"name": "look", "arguments": {"city": f"say{next(numbers)}", **ARGUMENTS}} for _ in ids]
+            functions = [
+                {"name": "look", "arguments": {"city": f"say{next(numbers)}", **ARGUMENTS}} for _ in ids
+            ]
             message["tool_calls"] = [
-                {"id": name, "type": "function", "function": function} for name, function in zip(ids, functions, strict=True)
+                {"id": name, "type": "function", "function": function}
+                for name, function in zip(ids, functions, strict=True)
             ]
         messages.append(message)
     return {"messages": messages, **({"tools": TOOLS} if "t" in shape or "c" in shape else {})}
@@ -128,7 +136,9 @@ def test_texts_that_quote_the_template(hone, tmp_path, name, special):
 
     rows = [conversation(shape, decorate) for shape in ["uaua", "sua", "urur", "uctaua", "udtta"] * 4]
     for row, sample in compare_with_transformers(sft, rows):
-        replies = [message["content"].strip() for message in row["messages"] if message["role"] == "assistant"]
+        replies = [
+            message["content"].strip() for message in row["messages"] if message["role"] == "assistant"
+        ]
         trained = sft.trained(sample)
         assert len(trained) == len(replies)
         assert all(reply in text for reply, text in zip(replies, trained, strict=True))
@@ -191,7 +201,11 @@ def test_the_thinking_setting_wins_over_the_row(hone, tmp_path):
             "",
             "[INST] q [/INST] «a <eos>»" * 2,
         ),
-        ("<{{ m.role }}>{{ m.content }}{{ '<eos>' if loop.last and m.role != 'user' }}", "<assistant>", "<user>q<assistant>«a»<user>q<assistant>«a<eos>»"),
+        (
+            "<{{ m.role }}>{{ m.content }}{{ '<eos>' if loop.last and m.role != 'user' }}",
+            "<assistant>",
+            "<user>q<assistant>«a»<user>q<assistant>«a<eos>»",
+        ),
     ],
 )
 def test_homemade_templates(hone, tmp_path, turn, opening, expected):
@@ -226,7 +240,9 @@ def test_what_a_template_loses_is_a_warning(hone, tmp_path, name, shape, warning
 def test_hundreds_of_turns(hone, tmp_path, name):
     sft = model_for(hone, tmp_path, name)
     [sample] = sft.samples([conversation("ua" * 400)], "model.seq_len=32768")
-    assert [re.findall(r"\w+\d", text) for text in sft.trained(sample)] == [[f"say{i}"] for i in range(1, 800, 2)]
+    assert [re.findall(r"\w+\d", text) for text in sft.trained(sample)] == [
+        [f"say{i}"] for i in range(1, 800, 2)
+    ]
 
 
 def test_a_real_tokenizer(hone, tmp_path):

@@ -73,10 +73,18 @@ def qwen(hone, tmp_path_factory):
         ({"messages": [say("user", [{"type": "text", "text": "q"}]), A | {"tool_calls": None}]}, [], QA),
         ({"messages": [say("developer", "s"), Q, A]}, ["data.system_prompt=other"], SYSTEM + QA),
         ({"messages": [Q], "answer": "a"}, [], QA),
-        ({"messages": [Q, A | {"weight": 0}, Q, A | {"weight": 1}]}, [], QA.replace("«a<eos>»", "a<eos>") + QA),
+        (
+            {"messages": [Q, A | {"weight": 0}, Q, A | {"weight": 1}]},
+            [],
+            QA.replace("«a<eos>»", "a<eos>") + QA,
+        ),
         ({"dialog": [Q, A]}, ["data.prompt_column=dialog"], QA),
         ({"conversations": sharegpt(("human", "q"), ("gpt", "a")), "system": "s"}, [], SYSTEM + QA),
-        ({"conversations": sharegpt(("system", "s"), ("human", "q"), ("gpt", "a")), "system": "x"}, [], SYSTEM + QA),
+        (
+            {"conversations": sharegpt(("system", "s"), ("human", "q"), ("gpt", "a")), "system": "x"},
+            [],
+            SYSTEM + QA,
+        ),
         ({"instruction": "q", "input": "", "output": "a", "text": "other"}, [], QA),
         ({"instruction": "i", "input": "q", "output": "a"}, [], QA.replace("q", "i\nq")),
         ({"instruction": "i", "context": "q", "response": "a"}, [], QA.replace("q", "i\nq")),
@@ -93,7 +101,11 @@ def qwen(hone, tmp_path_factory):
         ({"text": "qa", "label": "b"}, [], "q«a<eos>»"),
         ({"body": "qa<eos>\n", "messages": [Q, A]}, ["data.text_column=body"], "q«a<eos>»"),
         ({"prompt": [Q], "reward_model": {"style": "rule", "ground_truth": "a"}}, [], QA),
-        ({"extra_info": {"q": "q", "a": "a"}}, ["data.prompt_column=extra_info.q", "data.answer_column=extra_info.a"], QA),
+        (
+            {"extra_info": {"q": "q", "a": "a"}},
+            ["data.prompt_column=extra_info.q", "data.answer_column=extra_info.a"],
+            QA,
+        ),
         ({"prompt": "q", "chosen": [Q, A], "rejected": [Q, A]}, ["data.answer_column=chosen"], QA),
     ],
 )
@@ -144,7 +156,9 @@ def test_every_container_gives_the_same_tokens(qwen, rows):
 
 def test_rl_prompts_take_the_same_layouts(qwen):
     messages = tool_turns({"city": "SF"})[:-1]
-    expected = qwen.tokenizer.apply_chat_template(messages, tools=TOOLS, add_generation_prompt=True, return_dict=False)
+    expected = qwen.tokenizer.apply_chat_template(
+        messages, tools=TOOLS, add_generation_prompt=True, return_dict=False
+    )
     for row in [
         {"messages": json.dumps(tool_turns('{"city":"SF"}')[:-1]), "tools": json.dumps(TOOLS), "answer": "a"},
         SHAREGPT_TOOLS | {"conversations": SHAREGPT_TOOLS["conversations"][:-1], "answer": "a"},
@@ -216,7 +230,10 @@ def test_plain_rows_end_in_one_eos_which_is_trained_though_it_pads_too(sft):
 
 def test_a_model_with_no_chat_template(hone, tmp_path):
     base = Sft(hone, tmp_path, None, eos="<eos>", stops=["<end>"])
-    assert base.shown([{"question": "q", "answer": text} for text in ("a", "a<end>")]) == ["q«a<eos>»", "q«a<end>»"]
+    assert base.shown([{"question": "q", "answer": text} for text in ("a", "a<end>")]) == [
+        "q«a<eos>»",
+        "q«a<end>»",
+    ]
     assert_refused(base.run([{"messages": [Q, A]}]), "needs a chat template")
 
     backend = base.tokenizer.backend_tokenizer
