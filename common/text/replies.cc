@@ -124,14 +124,14 @@ std::optional<size_t> ReplySize(std::string_view text, const TurnMarks& marks, T
 
 // How much of a reply's start the model is given, and so never writes. DeepSeek's and GLM's
 // templates open a reply with a lone `</think>` to say that it has no reasoning.
-size_t GivenSize(std::string_view reply, std::string_view prefill) {
+size_t GivenSize(std::string_view before, std::string_view reply, std::string_view prefill) {
   constexpr std::string_view kNoReasoning = "</think>";
-  if (!prefill.empty() && reply.starts_with(prefill)) {
-    // More line breaks would make one token with the prefill's own.
-    if (!prefill.ends_with('\n')) return prefill.size();
-    return std::min(reply.find_first_not_of('\n', prefill.size()), reply.size());
+  const size_t size = reply.starts_with(prefill) ? prefill.size() : 0;
+  // The line breaks of an empty think block make one token with the one that is given.
+  if ((size > 0 ? prefill : before).ends_with("<think>\n")) {
+    return std::min(reply.find_first_not_of('\n', size), reply.size());
   }
-  return reply.starts_with(kNoReasoning) ? kNoReasoning.size() : 0;
+  return size == 0 && reply.starts_with(kNoReasoning) ? kNoReasoning.size() : size;
 }
 
 }  // namespace
@@ -158,7 +158,7 @@ absl::StatusOr<RenderedChat> RenderReplies(const Tokenizer& tokenizer, const Tur
     const auto next = i + 1 < places.size() ? std::optional(places[i + 1].turn) : std::nullopt;
     const std::optional<size_t> size = ReplySize(text.substr(place.begin), marks, place.turn, next);
     if (!size) return Lost(place, "ends");
-    const size_t given = GivenSize(text.substr(place.begin, *size),
+    const size_t given = GivenSize(text.substr(0, place.begin), text.substr(place.begin, *size),
                                    marks.prefill[i == 0 ? kUser : places[i - 1].turn]);
     chat.replies[place.message] = {place.begin + given, place.begin + *size};
     text = text.substr(0, place.begin);

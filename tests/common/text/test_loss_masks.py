@@ -117,7 +117,8 @@ def test_stock_templates(hone, tmp_path, name):
             if re.match(r"(<think>\n)?say\d+\n</think>", ours) and "</think>" not in theirs:
                 assert ours.split("</think>\n\n")[1] == theirs
             else:
-                assert ours == (theirs.removeprefix("</think>") if name.startswith("glm") else theirs)
+                lone_tag = "</think>" if name.startswith("glm") else ""
+                assert ours.removeprefix(lone_tag) == theirs.removeprefix(lone_tag)
 
 
 @pytest.mark.parametrize("name", ["llama3_1", "qwen3", "phi4_mini", "gemma4_v10", "deepseekv3_v5", "glm4moe"])
