@@ -30,6 +30,27 @@ void Multiply(const Tensor& a, cpu::Strided b, cpu::Packing packing, const Tenso
              .accumulate = mode.accumulate});
 }
 
+// Of a transposed view. ATen's own copy would leave all threads but one idle.
+Tensor RowMajor(const Tensor& x) {
+  constexpr int64_t kBand = 16;  // a cache line of the source
+  Tensor out = at::empty(x.sizes(), x.options());
+  const cpu::Strided in = View(x);
+  float* values = Row(out);
+  const int64_t rows = x.size(0);
+  const int64_t columns = x.size(1);
+  at::parallel_for(0, CeilDiv(rows, kBand), 1, [&](int64_t first, int64_t last) {
+    for (int64_t column = 0; column < columns; column += kBand) {
+      const int64_t width = std::min(kBand, columns - column);
+      for (int64_t row = first * kBand; row < std::min(rows, last * kBand); ++row) {
+        const float* source = in.data + row * in.row_stride + column * in.column_stride;
+        float* target = values + row * columns + column;
+        for (int64_t i = 0; i < width; ++i) target[i] = source[i * in.column_stride];
+      }
+    }
+  });
+  return out;
+}
+
 // Holds only the panels of W^T. The backward product and the embedding read the same copy.
 class PackedMatrix : public Matrix {
  public:
@@ -94,7 +115,7 @@ void CpuKernels::MatMul(const Tensor& a, const Tensor& b, const Tensor& out,
   if (a.stride(1) == 1) return Multiply(a, View(b), cpu::Packing::kNone, out, mode);
   // A weight's gradient. Walking down the columns of a large `a` would miss the cache at each step.
   if (b.size(1) > kNarrow || b.size(1) >= a.size(0)) {
-    return Multiply(a.contiguous(), View(b), cpu::Packing::kNone, out, mode);
+    return Multiply(RowMajor(a), View(b), cpu::Packing::kNone, out, mode);
   }
   const Tensor flipped = at::empty({out.size(1), out.size(0)}, out.options());
   Multiply(b.t(), View(a.t()), cpu::Packing::kNone, flipped, {.scale = mode.scale});
