@@ -20,6 +20,9 @@ inline constexpr int64_t kMaxDecoderBytes = int64_t{2} << 30;
 inline constexpr int64_t kFreeUnpackedBytes = int64_t{2} << 30;
 inline constexpr int64_t kFreeRows = 4'000'000;
 inline constexpr int kMaxUnpackRatio = 200;
+// Compressed text that is little but one byte over and over is refused sooner, as it is read.
+inline constexpr int64_t kFreeTextBytes = 128 << 20;
+inline constexpr int kMaxTextRatio = 500;
 
 inline absl::Status RowTooLong() {
   return BadInput("the row is longer than the limit of ", kMaxRowBytes >> 20, " MiB");
@@ -33,7 +36,7 @@ inline absl::Status TooManyFiles() {
   return BadInput("it has more than the limit of ", kMaxFiles, " files");
 }
 
-inline absl::Status CheckUnpacking(int64_t packed_bytes, int64_t unpacked_bytes, int64_t rows = 0) {
+inline absl::Status CheckUnpacking(int64_t packed_bytes, int64_t unpacked_bytes, int64_t rows) {
   if (unpacked_bytes > std::max(kFreeUnpackedBytes, kMaxUnpackRatio * packed_bytes)) {
     return BadInput("the data unpacks to more than the limit of ", kFreeUnpackedBytes >> 30,
                     " GiB and ", kMaxUnpackRatio, " times its size; save it as plain JSON Lines");

@@ -100,14 +100,14 @@ Reader OpenReader(const OpenFile& file, std::string_view name, const v1::DataSpe
   if (const auto format = ArrowFormatOf(magic)) return ReadArrow(input, *format);
   const std::string extension = DataExtension(name);
   if (CompressionOf(magic) == arrow::Compression::UNCOMPRESSED) {
-    return ReadText(TextStream(input, /*packed_bytes=*/std::nullopt), extension, spec);
+    return ReadText(TextStream(input, /*packed=*/nullptr), extension, spec);
   }
   // The stream uses the codec only to make its decompressor.
   HONE_ASSIGN_OR_RETURN(const auto codec,
                         FromArrow(arrow::util::Codec::Create(CompressionOf(magic))));
   HONE_ASSIGN_OR_RETURN(auto unpacked,
                         FromArrow(arrow::io::CompressedInputStream::Make(codec.get(), input)));
-  return ReadText(TextStream(std::move(unpacked), file.size()), extension, spec);
+  return ReadText(TextStream(std::move(unpacked), input), extension, spec);
 }
 
 }  // namespace hone

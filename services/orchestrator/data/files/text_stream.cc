@@ -12,13 +12,16 @@
 namespace hone {
 
 TextStream::TextStream(std::shared_ptr<arrow::io::InputStream> input,
-                       std::optional<int64_t> packed_bytes)
-    : input_(std::move(input)), packed_bytes_(packed_bytes) {}
+                       std::shared_ptr<arrow::io::InputStream> packed)
+    : input_(std::move(input)), packed_(std::move(packed)) {}
 
 absl::StatusOr<bool> TextStream::Grow() {
   const int64_t kept = std::ssize(window());
   if (kept > kMaxRowBytes) return RowTooLong();
-  if (packed_bytes_) HONE_RETURN_IF_ERROR(CheckUnpacking(*packed_bytes_, skipped_));
+  if (packed_ && skipped_ > std::max(kFreeTextBytes, kMaxTextRatio * packed_->Tell().ValueOr(0))) {
+    return BadInput("the text unpacks to more than the limit of ", kFreeTextBytes >> 20,
+                    " MiB and ", kMaxTextRatio, " times its size; unpack the file first");
+  }
   buffer_.erase(0, std::exchange(start_, 0));
   // Doubling keeps a reader that looks at the whole window again each time linear.
   const int64_t wanted = std::min(std::max<int64_t>(kept, 64 << 10), kMaxRowBytes + 1 - kept);

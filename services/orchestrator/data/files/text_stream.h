@@ -19,8 +19,9 @@ inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 class TextStream {
  public:
-  // `packed_bytes`: the size of the file, if `input` unpacks it.
-  TextStream(std::shared_ptr<arrow::io::InputStream> input, std::optional<int64_t> packed_bytes);
+  // `packed`: the file, if `input` unpacks it.
+  TextStream(std::shared_ptr<arrow::io::InputStream> input,
+             std::shared_ptr<arrow::io::InputStream> packed);
 
   // What has been read and not yet skipped. Good until the window next grows.
   std::string_view window() const { return std::string_view(buffer_).substr(start_); }
@@ -34,13 +35,11 @@ class TextStream {
 
   // Of the window's first byte.
   int64_t line() const { return line_; }
-  std::optional<int64_t> offset() const {
-    return packed_bytes_ ? std::nullopt : std::optional(skipped_);
-  }
+  std::optional<int64_t> offset() const { return packed_ ? std::nullopt : std::optional(skipped_); }
 
  private:
   std::shared_ptr<arrow::io::InputStream> input_;
-  std::optional<int64_t> packed_bytes_;
+  std::shared_ptr<arrow::io::InputStream> packed_;
   std::string buffer_;
   size_t start_ = 0;
   int64_t line_ = 1;

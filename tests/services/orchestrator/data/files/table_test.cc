@@ -5,6 +5,7 @@
 
 #include "common/base/status.h"
 #include "gmock/gmock.h"
+#include "services/orchestrator/data/files/data_limits.h"
 #include "services/orchestrator/data/files/parse_row.h"
 #include "tests/support/scratch_folder.h"
 
@@ -74,6 +75,13 @@ TEST(Table, HasAFingerprintThatFollowsTheData) {
   EXPECT_EQ(fingerprint(folder.path()), before);
   std::ofstream(folder.path() / "1.jsonl", std::ios::app) << "{}";
   EXPECT_NE(fingerprint(folder.path()), before);
+}
+
+TEST(Unpacking, MayPassTheFreeAmountOnlyInProportionToTheFiles) {
+  constexpr int64_t kGib = int64_t{1} << 30;
+  EXPECT_TRUE(CheckUnpacking(1000, 2 * kGib, 1).ok());
+  EXPECT_THAT(CheckUnpacking(1000, 2 * kGib + 1, 1).message(), HasSubstr("2 GiB and 200 times"));
+  EXPECT_TRUE(CheckUnpacking(kGib, 200 * kGib, kGib).ok());
 }
 
 TEST(ParseRow, AgreesWithParseJson) {

@@ -58,7 +58,7 @@ def test_past_a_limit_the_refusal_is_quick(data, name):
 
 def test_a_file_may_unpack_only_so_far(data):
     padded = gzip.compress(b" " * 15 * MIB + ROW)
-    assert_refused(data.file("a.jsonl.gz", padded * 1000), "2 GiB and 200 times")
+    assert_refused(data.file("a.jsonl.gz", padded * 1000), "128 MiB and 500 times")
 
 
 def test_a_batch_may_claim_only_so_much_memory(data):
