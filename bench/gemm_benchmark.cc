@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "common/kernels/backend.h"
+#include "common/kernels/reference/nf4.h"
 
 namespace hone {
 namespace {
@@ -13,7 +14,7 @@ enum class Kind { kForward, kBackward, kLibTorch };
 // More weights than any cache holds, as in a pass through a model.
 constexpr int64_t kWeightBytes = int64_t{256} << 20;
 
-void Product(benchmark::State& state, Kind kind) {
+void Product(benchmark::State& state, Kind kind, bool nf4 = false) {
   const int64_t tokens = state.range(0);
   const int64_t rows = state.range(1);
   const int64_t columns = state.range(2);
@@ -23,12 +24,16 @@ void Product(benchmark::State& state, Kind kind) {
   Tensor y = at::randn({tokens, rows});
 
   std::vector<std::function<void()>> products;
-  while (std::ssize(products) * weight.nbytes() < kWeightBytes) {
+  const int64_t bytes = nf4 ? weight.numel() / 2 : weight.numel() * 4;
+  while (std::ssize(products) * bytes < kWeightBytes) {
     if (kind == Kind::kLibTorch) {
       products.emplace_back([&, copy = weight.clone()] { at::mm_out(y, x, copy.t()); });
       continue;
     }
-    products.emplace_back([&, matrix = std::shared_ptr(kernels.FreezeMatrix(weight))] {
+    const std::shared_ptr matrix =
+        nf4 ? kernels.QuantizedMatrix(std::array{kernels.Quantize(weight)}, at::kFloat)
+            : kernels.FreezeMatrix(weight);
+    products.emplace_back([&, matrix] {
       kind == Kind::kForward ? matrix->Apply(x, y, {}) : matrix->ApplyTransposed(y, x, {});
     });
   }
@@ -36,7 +41,7 @@ void Product(benchmark::State& state, Kind kind) {
   for ([[maybe_unused]] const auto iteration : state) products[next++ % products.size()]();
   state.counters["flops"] = {2.0 * static_cast<double>(tokens * rows * columns),
                              benchmark::Counter::kIsIterationInvariantRate};
-  state.SetBytesProcessed(state.iterations() * static_cast<int64_t>(weight.nbytes()));
+  state.SetBytesProcessed(state.iterations() * bytes);
 }
 
 void Shapes(benchmark::Benchmark* benchmark) {
@@ -48,6 +53,8 @@ void Shapes(benchmark::Benchmark* benchmark) {
 
 BENCHMARK_CAPTURE(Product, forward, Kind::kForward)->Apply(Shapes);
 BENCHMARK_CAPTURE(Product, backward, Kind::kBackward)->Apply(Shapes);
+BENCHMARK_CAPTURE(Product, nf4, Kind::kForward, true)->Apply(Shapes);
+BENCHMARK_CAPTURE(Product, nf4_backward, Kind::kBackward, true)->Apply(Shapes);
 BENCHMARK_CAPTURE(Product, libtorch, Kind::kLibTorch)->Apply(Shapes);
 
 }  // namespace

@@ -22,6 +22,8 @@ VARIANTS = [
     ("qwen3-0.6b", "math", "rollout.kv_cache_dtype=fp8"),
     ("qwen3-0.6b", "math", "model.fp8=true"),
     ("qwen3-4b", "math", "model.fp8=true"),
+    ("qwen3-4b", "math", "model.quantization=nf4", "max_steps=2"),
+    ("qwen3-4b", "math", "model.quantization=nf4", "model.kernels=fused"),
     ("qwen3-0.6b", "math-spread"),
     ("qwen3-0.6b", "math-spread", *OVERLAP),
     ("qwen3-0.6b", "long-prompt", "model.attn=flash"),
@@ -51,6 +53,8 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
             "parity/test_memory_savers.py",
             "e2e/test_supervised.py",
             "e2e/test_checkpoints.py",
+            "parity/test_nf4.py",
+            "e2e/test_qlora.py",
         ]
         commands["service tests"] = [
             sys.executable,
@@ -72,7 +76,8 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
                     bin_dir / "tensors_test",
                     "--gtest_brief=1",
                 ),
-                f"--gtest_filter=*KernelsTest*:*AttentionTest*/auto:*Packed*/flash:LinearTest*:ActivationStack*{skipped}",
+                "--gtest_filter=*KernelsTest*:*Nf4Test.Decode*:"
+                f"*AttentionTest*/auto:*Packed*/flash:LinearTest*:ActivationStack*{skipped}",
             ]
     return commands
 

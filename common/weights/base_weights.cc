@@ -1,5 +1,7 @@
 #include "common/weights/base_weights.h"
 
+#include <malloc.h>
+
 #include <set>
 #include <variant>
 
@@ -50,6 +52,8 @@ absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const StoredSource& read, con
     HONE_ASSIGN_OR_RETURN(modules.emplace_back(), read(part.name, stack.Shape(part.rows)));
     if (const auto* module = std::get_if<Nf4Weight>(&modules.back())) packed.push_back(*module);
   }
+  // Each dense module leaves a hole in the heap that the next, being aligned, just fails to fit.
+  malloc_trim(0);
   if (packed.size() == modules.size()) return kernels.QuantizedMatrix(packed, backend.dtype);
 
   // A checkpoint may leave some modules dense.

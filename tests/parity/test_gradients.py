@@ -78,12 +78,21 @@ class Case:
             self.model.save_pretrained(folder / "adapter")
         self.segments = make_batch(self.model)
 
-    def run(self, steps=1, tokens=4096, chunk=1024, dtype="DTYPE_FLOAT32", loss=LOSS, kernels="KERNELS_AUTO"):
+    def run(
+        self,
+        steps=1,
+        tokens=4096,
+        chunk=1024,
+        dtype="DTYPE_FLOAT32",
+        loss=LOSS,
+        kernels="KERNELS_AUTO",
+        **model,
+    ):
         spec = {
             "device": f"DEVICE_{DEVICE.upper()}",
             "matmul_precision": "MATMUL_PRECISION_HIGHEST",
             "max_micro_batch_tokens": tokens,
-            "model": {"name": str(self.folder / "model"), "dtype": dtype, "kernels": kernels},
+            "model": {"name": str(self.folder / "model"), "dtype": dtype, "kernels": kernels, **model},
             "loss": loss,
             "optim": OPTIM,
         }

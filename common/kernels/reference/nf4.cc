@@ -14,7 +14,8 @@ constexpr int64_t kWeightsAtOnce = 1 << 24;
 
 Tensor Levels() { return at::tensor(at::ArrayRef<float>(kNf4Levels)); }
 
-// Seven decades, each with twice the levels of the one below, on both sides of 0; and 1.
+// Seven decades, each with twice the levels of the one below, on both sides of 0; and 1. These
+// are the 8-bit moments' signed levels, but rounded step by step as bitsandbytes rounds them.
 Tensor NestedLevels() {
   std::vector<Tensor> levels = {at::tensor({0.0F, 1.0F})};
   for (int decade = 0; decade < 7; ++decade) {

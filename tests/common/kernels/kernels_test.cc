@@ -6,6 +6,7 @@
 
 #include "common/kernels/reference/moment_codes.h"
 #include "common/kernels/reference/reference_kernels.h"
+#include "tests/support/instruction_sets.h"
 #include "tests/support/tensors.h"
 
 namespace hone {
@@ -67,17 +68,6 @@ class KernelsTest : public testing::TestWithParam<int64_t> {
   std::mt19937 random_{0};
   int projections_ = 0;
 };
-
-std::vector<int64_t> InstructionSets() {
-  const int64_t supported = hwy::SupportedTargets();
-  std::vector<int64_t> masks = {supported};
-  if (!TestBackend().device.is_cpu()) return masks;
-  // A lower bit is a better set, and the baseline's is the highest.
-  for (const int64_t better : {HWY_AVX2 - 1, HWY_SSSE3 - 1}) {
-    if ((supported & ~better) != masks.back()) masks.push_back(supported & ~better);
-  }
-  return masks;
-}
 
 INSTANTIATE_TEST_SUITE_P(Targets, KernelsTest, testing::ValuesIn(InstructionSets()));
 
