@@ -63,10 +63,7 @@ def main() -> None:
                 break
             flags = [f"--batch-size={BATCH}", f"--settings={settings}", *(["--lora"] if args.lora else [])]
             theirs = float(last_line(sys.executable, HERE / "trl_sft.py", MODEL, rows, *flags))
-            print(
-                f"TRL  {tokens / theirs:6.0f} tokens/s  {settings}  hone is {theirs / seconds:.2f} times as fast",
-                flush=True,
-            )
+            print(f"TRL  {tokens / theirs:6.0f} tokens/s, {theirs / seconds:.2f} times as slow: {settings}")
 
 
 if __name__ == "__main__":
