@@ -9,6 +9,7 @@
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/text/rust_bridge.h"
+#include "common/text/stack_guard.h"
 #include "re2/re2.h"
 
 namespace hone {
@@ -158,6 +159,7 @@ absl::StatusOr<std::string> Tokenizer::RenderChat(const Json& variables) const {
     return BadInput("the model has no chat template; set tokenizer.chat_template");
   }
   std::string out;
+  const TemplateStackGuard guard;
   if (!hone_template_render(parts_->chat.get(), Lend(DumpJson(variables)), Into(out))) {
     return BadInput("the chat template failed: ", Printable(out));
   }

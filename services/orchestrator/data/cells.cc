@@ -55,6 +55,10 @@ std::string SpacedJson(const Json& value) {
 
 bool IsBlank(std::string_view text) { return absl::StripLeadingAsciiWhitespace(text).empty(); }
 
+bool IsAbsent(const Json& value) {
+  return value.is_string() ? IsBlank(StringIn(value)) : value.empty();
+}
+
 Columns ReadColumns(const Json& row) {
   Columns columns;
   for (const auto& [name, value] : row.items()) {

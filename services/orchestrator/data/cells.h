@@ -29,6 +29,9 @@ std::string SpacedJson(const Json& value);
 
 bool IsBlank(std::string_view text);
 
+// Null, blank text, or a list or object with nothing in it.
+bool IsAbsent(const Json& value);
+
 Columns ReadColumns(const Json& row);
 
 // `origin` is the setting that names the column, if one does.

@@ -35,8 +35,7 @@ uint64_t Shape(const Conversation& conversation) {
     const int kind = Kind(message);
     if (i > 0) pairs |= uint64_t{1} << (8 * Kind(messages[i - 1]) + kind);
     if (kind == kOddRole) odd_roles |= absl::HashOf(message.role);
-    reasons |= message.source != nullptr && message.source->size() > 2 &&
-               !StringIn(Member(*message.source, "reasoning_content")).empty();
+    reasons |= !message.reasoning_key().empty();
   }
   const bool thinks_inline = absl::StrContains(messages.back().content.value_or(""), "</think>");
   // A template may refuse a switch's value, but free text would make every row a new shape.
@@ -47,7 +46,7 @@ uint64_t Shape(const Conversation& conversation) {
   }
   return absl::HashOf(pairs, odd_roles, Kind(messages.front()), Kind(messages.back()),
                       std::max(messages.size(), kLong), conversation.tools.empty(), reasons,
-                      thinks_inline, settings);
+                      messages.back().reasoning_key(), thinks_inline, settings);
 }
 
 }  // namespace
@@ -76,7 +75,16 @@ Json ChatFormat::TemplateMessage(const Message& message, RowUse use) const {
       result["role"] = "system";
     }
   }
-  if (message.calls == nullptr) return result;
+  if (message.calls == nullptr) {
+    // A prompt's calls that are in no known form go to the template as they are.
+    for (const char* key : {"tool_calls", "function_call"}) {
+      const Json& calls = Member(*message.source, key);
+      if (use == RowUse::kPrompt && !IsAbsent(calls)) result[key] = calls;
+    }
+    if (!message.content) result["content"] = nullptr;
+    if (!message.content && !message.source->contains("content")) result.erase("content");
+    return result;
+  }
   if (!message.content && call_style().null_content) result["content"] = nullptr;
   for (Json& call : result["tool_calls"] = *message.calls) {
     Json& arguments = call["function"]["arguments"];
@@ -133,6 +141,14 @@ absl::StatusOr<std::string> ChatFormat::RenderPrompt(const Conversation& convers
 absl::StatusOr<RenderedChat> ChatFormat::RenderExample(const Conversation& conversation) const {
   HONE_ASSIGN_OR_RETURN(const auto marks, Marks(conversation));
   return RenderReplies(*options_.tokenizer, *marks, Variables(conversation, RowUse::kExample));
+}
+
+bool ChatFormat::Ignores(const Conversation& conversation,
+                         absl::FunctionRef<bool(Json&)> edit) const {
+  const Json variables = Variables(conversation, RowUse::kExample);
+  Json edited = variables;
+  if (!edit(edited)) return false;
+  return options_.tokenizer->RenderChat(edited) == options_.tokenizer->RenderChat(variables);
 }
 
 absl::Status ChatFormat::CheckShape(const Conversation& conversation,

@@ -27,6 +27,10 @@ class ChatFormat {
 
   absl::StatusOr<RenderedChat> RenderExample(const Conversation& conversation) const;
 
+  // Whether the template gives the same text after `edit` has changed its variables. `edit` returns
+  // false if it found nothing to change.
+  bool Ignores(const Conversation& conversation, absl::FunctionRef<bool(Json&)> edit) const;
+
   // Whether a template refuses a row depends on its shape: which roles follow which, and so on.
   // This calls `render` unless it has passed for a conversation of the same shape.
   absl::Status CheckShape(const Conversation& conversation,

@@ -1,6 +1,7 @@
 #include "services/orchestrator/data/conversation.h"
 
 #include <array>
+#include <span>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -40,22 +41,50 @@ std::string_view UsualRole(std::string_view name) {
   return "";
 }
 
-bool IsAbsent(const Json& value) {
-  return value.is_string() ? IsBlank(StringIn(value)) : value.empty();
+// Empty for a value that is not a message.
+std::string_view RoleOf(const Json& item) {
+  static constexpr auto kContentKeys =
+      std::to_array<std::string_view>({"content", "value", "tool_calls", kFunctionCall});
+  if (FirstColumn(item, kContentKeys).empty()) return "";
+  const Json& role = Cell(item, "role");
+  return UsualRole(StringIn(role.is_null() ? Cell(item, "from") : role));
+}
+
+// The same for the first message of text that lies between `open` and `close`. It is not parsed,
+// so that a broken list is still told from prose.
+std::string_view RoleInText(const Json& cell, char open, char close) {
+  static const LazyRE2 kOpening = {
+      R"re((?i)(?:\[\s*'?)?\{\s*["'](?:role|content|from|value)["']\s*:)re"};
+  static const LazyRE2 kRole = {R"re((?i)["'](?:role|from)["']\s*:\s*["']([^"']*))re"};
+  static const LazyRE2 kContent = {
+      R"re((?i)["'](?:content|value|tool_calls|function_call)["']\s*:)re"};
+  const std::string_view text = absl::StripAsciiWhitespace(StringIn(cell));
+  if (!text.starts_with(open) || !text.ends_with(close)) return "";
+  std::string_view rest = text;
+  std::string_view role;
+  const bool found = RE2::Consume(&rest, *kOpening) && RE2::PartialMatch(text, *kContent) &&
+                     RE2::PartialMatch(text, *kRole, &role);
+  return found ? UsualRole(role) : "";
 }
 
 }  // namespace
 
 bool HoldsMessages(const Json& cell) {
-  if (cell.is_array()) {
-    return !cell.empty() && !(Cell(cell[0], "role").is_null() && Cell(cell[0], "from").is_null());
+  if (cell.is_array()) return !cell.empty() && !RoleOf(cell[0]).empty();
+  return !RoleInText(cell, '[', ']').empty();
+}
+
+bool HoldsReplies(const Json& cell) {
+  return HoldsMessages(cell) || RoleOf(cell) == "assistant" ||
+         RoleInText(cell, '{', '}') == "assistant";
+}
+
+std::string_view Message::reasoning_key() const {
+  if (source == nullptr || source->size() <= 2) return "";
+  for (const char* key : kReasoningKeys) {
+    if (!IsBlank(StringIn(Member(*source, key)))) return key;
   }
-  static const LazyRE2 kOpening = {R"re((?i)\[\s*\{\s*"(role|content|from|value)"\s*:)re"};
-  std::string_view text = absl::StripAsciiWhitespace(StringIn(cell));
-  if (!text.starts_with('[') || !text.ends_with(']')) return false;
-  return RE2::Consume(&text, *kOpening) &&
-         (absl::StrContainsIgnoreCase(StringIn(cell), R"("role")") ||
-          absl::StrContainsIgnoreCase(StringIn(cell), R"("from")"));
+  return "";
 }
 
 const Json& Conversation::Keep(Json value) { return kept_.emplace_front(std::move(value)); }
@@ -70,7 +99,8 @@ absl::StatusOr<const Json*> Conversation::Parsed(const Json& cell) {
   if (IsBlank(text)) return &Keep(nullptr);
   absl::StatusOr<Json> value = ParseValue(text);
   if (value.ok()) return &Keep(*std::move(value));
-  if (!text.starts_with("[{'") && !text.starts_with("{'")) return value.status();
+  static const LazyRE2 kPython = {R"(^\s*[\[{][\[{(\s]*')"};
+  if (!RE2::PartialMatch(text, *kPython)) return value.status();
   return BadInput("this is Python's notation, with single quotes; write it with json.dumps");
 }
 
@@ -132,8 +162,10 @@ absl::StatusOr<Message> Conversation::ReadMessage(const Json& item) {
     if (IsAbsent(*calls)) calls = &Member(item, kFunctionCall);
     if (absl::EqualsIgnoreCase(name, kFunctionCall)) calls = std::exchange(content, &Keep(nullptr));
     const absl::StatusOr<const Json*> read = ReadCalls(*calls);
-    HONE_RETURN_IF_ERROR(WithContext(read.status(), "has a tool call that cannot be read"));
-    message.calls = *read;
+    if (!read.ok() && (use_ == RowUse::kExample || sharegpt)) {
+      return WithContext(read.status(), "has a tool call that cannot be read");
+    }
+    message.calls = read.value_or(nullptr);
     const Json& weight = Member(item, "weight");
     message.weighted = weight != 0 && weight != false;
     if (use_ == RowUse::kExample && !weight.is_null() && message.weighted && weight != 1 &&
@@ -141,10 +173,12 @@ absl::StatusOr<Message> Conversation::ReadMessage(const Json& item) {
       return BadInput("has the weight ", Quoted(AsText(weight)), "; use 0 or 1");
     }
   }
+  const bool has_calls =
+      message.calls != nullptr || (use_ == RowUse::kPrompt && item.contains("tool_calls"));
   if (message.role == "tool" && content->is_array() && !content->empty() &&
       !Member(content->front(), "text").is_string()) {
     message.content = Text(*content);  // a result that is a list, and not a list of parts
-  } else if (!content->is_null() || message.calls == nullptr) {
+  } else if (!content->is_null() || !has_calls) {
     HONE_ASSIGN_OR_RETURN(message.content, ReadContent(*content));
   }
   return message;
@@ -154,10 +188,13 @@ absl::Status Conversation::AddMessages(const Json& cell) {
   const absl::StatusOr<const Json*> list = Parsed(cell);
   HONE_RETURN_IF_ERROR(WithContext(list.status(), "the messages cannot be read"));
   if ((*list)->empty()) return BadInput("the list of messages is empty");
-  if (!(*list)->is_array()) return BadInput("the messages must be a [...] list");
-  messages.reserve(messages.size() + (*list)->size() + 1);
+  const bool lone = use_ == RowUse::kExample && !RoleOf(**list).empty();
+  if (!lone && !(*list)->is_array()) return BadInput("the messages must be a [...] list");
+  const std::span<const Json> items =
+      lone ? std::span(*list, 1) : std::span((*list)->get_ref<const Json::array_t&>());
+  messages.reserve(messages.size() + items.size() + 1);
   int number = 0;
-  for (const Json& item : **list) {
+  for (const Json& item : items) {
     ++number;
     const absl::StatusOr<Message> message = ReadMessage(item);
     if (!message.ok()) return BadInput("message ", number, " ", message.status().message());
@@ -211,7 +248,8 @@ absl::Status Conversation::ReadSettings(const Json& row) {
   const std::string_view column = IsAbsent(Cell(row, "tools")) ? "functions" : "tools";
   if (const absl::Status status = ReadTools(Cell(row, column)); !status.ok()) {
     if (use_ == RowUse::kExample) {
-      return WithContext(status, absl::StrCat("the column '", column, "' cannot be read"));
+      return BadInput("the column '", column, "' cannot be read: ", status.message(),
+                      "; if it does not hold the model's tools, rename or remove the column");
     }
     tools.clear();  // a task's column of that name may be meant for its reward
   }

@@ -1,6 +1,7 @@
 // One row's conversation, whatever layout held it. It points into the row, and copies little.
 #pragma once
 
+#include <array>
 #include <forward_list>
 #include <optional>
 #include <string_view>
@@ -12,6 +13,8 @@
 
 namespace hone {
 
+inline constexpr std::array kReasoningKeys = {"reasoning_content", "reasoning", "thinking"};
+
 struct Message {
   std::string_view role;
   std::optional<std::string_view> content;  // may be absent beside calls
@@ -20,10 +23,12 @@ struct Message {
   bool weighted = true;
 
   bool trained() const { return weighted && role == "assistant"; }
+  // The key of `source` that holds reasoning. Empty if none does.
+  std::string_view reasoning_key() const;
 };
 
 // An example is trained on, so what cannot be understood in it is refused. A prompt's odd roles and
-// arguments are left for the chat template to judge.
+// calls are left for the chat template to judge.
 enum class RowUse : bool { kPrompt, kExample };
 
 class Conversation {
@@ -65,7 +70,11 @@ class Conversation {
   std::forward_list<Json> kept_;
 };
 
-// Whether a cell that may hold anything holds messages: as a list, or as JSON text.
+// Whether a cell that may hold anything holds messages: a list, or text of one, that opens with a
+// known role and has content. Python's notation counts, so that AddMessages can refuse it.
 bool HoldsMessages(const Json& cell);
+
+// The same, or else one message of the assistant's that is in no list.
+bool HoldsReplies(const Json& cell);
 
 }  // namespace hone

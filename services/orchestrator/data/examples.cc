@@ -4,9 +4,6 @@
 #include <optional>
 #include <set>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "services/orchestrator/data/cells.h"
 #include "services/orchestrator/data/chat_format.h"
@@ -14,48 +11,22 @@
 #include "services/orchestrator/data/example_layout.h"
 #include "services/orchestrator/data/loss_mask.h"
 #include "services/orchestrator/data/table.h"
+#include "services/orchestrator/data/template_losses.h"
 
 namespace hone {
 namespace {
 
-int ThinkEnds(std::string_view text) {
-  int count = 0;
-  for (size_t at = 0; (at = text.find("</think>", at)) != std::string_view::npos; ++at) ++count;
-  return count;
+constexpr size_t kUnusedColumnsNamed = 8;
+
+bool IsEmptyReply(const Message& message) {
+  return message.role == "assistant" && IsBlank(message.content.value_or("")) &&
+         message.calls == nullptr && message.reasoning_key().empty();
 }
 
-// What the chat template loses of a row, in words. Each would otherwise go unnoticed.
-std::vector<std::string_view> Losses(const Conversation& conversation, const RenderedChat& chat) {
-  std::vector<std::string_view> losses;
-  const auto expect = [&](std::string_view text, std::string_view loss) {
-    if (!absl::StrContains(chat.text, absl::StripAsciiWhitespace(text))) losses.push_back(loss);
-  };
-  for (const Json* tool : conversation.tools) {
-    const Json& function = tool->contains("function") ? (*tool)["function"] : *tool;
-    expect(StringIn(Member(function, "name")), "leaves out the list of tools");
-  }
-  for (const Message& message : conversation.messages) {
-    if (message.calls == nullptr) continue;
-    expect(StringIn(message.calls->front()["function"]["name"]), "leaves out tool calls");
-  }
+// The answer column is empty, whatever replies come before it.
+bool LacksAnswer(const Conversation& conversation) {
   const Message& last = conversation.messages.back();
-  if (last.role != "assistant") return losses;
-  constexpr std::string_view kReasoning = "leaves out the last reply's reasoning";
-  const std::string_view content = last.content.value_or("");
-  if (absl::StrContains(content, "</think>")) {
-    expect(absl::StripPrefix(content.substr(0, content.find("</think>")), "<think>"), kReasoning);
-    const TextSpan span = chat.replies.back();
-    if (ThinkEnds(chat.text.substr(span.begin, span.end - span.begin)) > ThinkEnds(content)) {
-      losses.emplace_back("adds a think block to the one in `content`; use `reasoning_content`");
-    }
-  }
-  if (last.source != nullptr) {
-    expect(StringIn(Member(*last.source, "reasoning_content")), kReasoning);
-  }
-  if (!chat.closes_last_reply) {
-    losses.emplace_back("puts no end of turn after the last reply, so it cannot teach stopping");
-  }
-  return losses;
+  return last.source == nullptr && IsEmptyReply(last);
 }
 
 absl::Status Dropped(std::string_view why) {
@@ -70,12 +41,17 @@ struct Examples::Parts {
 
   absl::Status Check(const Json& row) {
     HONE_ASSIGN_OR_RETURN(const ExampleRow example, layout->Read(row));
-    if (example.plain) return absl::OkStatus();
+    for (const std::string_view column : layout->UnusedColumns(row, example)) {
+      const absl::MutexLock lock(mutex);
+      unused_columns.emplace(column);
+      if (unused_columns.size() > kUnusedColumnsNamed) unused_columns.erase(--unused_columns.end());
+    }
+    if (example.plain || LacksAnswer(example.conversation)) return absl::OkStatus();
     return chat.CheckShape(example.conversation, [&]() -> absl::Status {
       HONE_ASSIGN_OR_RETURN(const RenderedChat rendered, chat.RenderExample(example.conversation));
+      const auto found = TemplateLosses(chat, example.conversation, rendered);
       const absl::MutexLock lock(mutex);
-      for (const std::string_view loss : Losses(example.conversation, rendered))
-        losses.insert(loss);
+      losses.insert(found.begin(), found.end());
       return absl::OkStatus();
     });
   }
@@ -83,12 +59,17 @@ struct Examples::Parts {
   absl::StatusOr<Example> Tokenize(ExampleRow row) const {
     std::vector<Message>& messages = row.conversation.messages;
     if (std::ranges::none_of(messages, &Message::trained)) return Dropped("no reply has weight 1");
-    if (Message& last = messages.back(); last.source == nullptr) {
-      const std::string_view answer = last.content.value_or("");
-      last.content = WithoutStopTokens(answer, options);
-      if (IsBlank(answer)) return Dropped("the text to learn is empty");
+    for (Message& message : messages) message.weighted &= !IsEmptyReply(message);
+    if (LacksAnswer(row.conversation) || std::ranges::none_of(messages, &Message::trained)) {
+      return Dropped("the text to learn is empty");
+    }
+    if (row.plain) {
       const std::string_view prompt = messages.size() > 1 ? messages[0].content.value_or("") : "";
-      if (row.plain) return TokenizePlain(prompt, answer, options);
+      return TokenizePlain(prompt, messages.back().content.value_or(""), options);
+    }
+    for (Message& message : messages) {
+      if (message.role != "assistant" || !message.content) continue;
+      message.content = WithoutStopTokens(*message.content, options);  // the template adds one
     }
     HONE_ASSIGN_OR_RETURN(const RenderedChat rendered, chat.RenderExample(row.conversation));
     std::vector<TextSpan> trained;
@@ -118,7 +99,8 @@ struct Examples::Parts {
   ChatFormat chat;
   std::optional<ExampleLayout> layout;
   std::shared_ptr<const Table> table;
-  absl::Mutex mutex;  // for `losses`, while the rows are checked
+  absl::Mutex mutex;  // for these two, while the rows are checked
+  std::set<std::string> unused_columns;
   std::set<std::string_view> losses;
 };
 
@@ -155,7 +137,9 @@ std::string Examples::layout() const { return parts_->layout->Describe(); }
 
 std::vector<std::string> Examples::warnings() const {
   std::vector<std::string> warnings;
-  warnings.reserve(parts_->losses.size());
+  if (!parts_->unused_columns.empty()) {
+    warnings.push_back(parts_->layout->DescribeUnused(parts_->unused_columns));
+  }
   for (const std::string_view loss : parts_->losses) {
     warnings.push_back(absl::StrCat("the chat template ", loss));
   }

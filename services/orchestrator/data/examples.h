@@ -34,7 +34,7 @@ class Examples {
 
   // Which columns are read, in words.
   std::string layout() const;
-  // What the chat template loses of these rows, such as their tool calls. Fit for the log.
+  // What is lost of these rows: columns that are not read, and what the chat template leaves out.
   std::vector<std::string> warnings() const;
 
   // A row with nothing to train within `seq_len` gives an error that IsPromptTooLong, and whose

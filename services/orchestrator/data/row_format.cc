@@ -83,8 +83,16 @@ absl::Status RowFormat::AddPrompt(const Json& row, bool chat, Conversation& prom
   if (cell.is_object()) {
     return BadInput("the prompt column ", Quoted(prompt_column_), " must hold text or messages");
   }
-  if (cell.is_array() || (chat && HoldsMessages(cell))) {
+  if (cell.is_array()) {
     HONE_RETURN_IF_ERROR(prompt.AddMessages(cell));
+  } else if (chat && HoldsMessages(cell)) {
+    // Text that only looks like a prompt's messages is text.
+    const bool meant = prompt_column_ == "messages" || prompt_column_ == "conversations";
+    if (!prompt.AddMessages(cell).ok() || (!meant && prompt.messages.back().role == "assistant")) {
+      prompt.messages.clear();
+    }
+  }
+  if (!prompt.messages.empty()) {
     if (prompt.messages.back().role == "assistant") {
       return BadInput("the messages end with the assistant's, which would show the model the ",
                       "reply; end them with the user's, and put the answer in a column of its own");

@@ -106,6 +106,14 @@ def test_the_template_file_wins_over_the_config(hone, model, tmp_path):
             "{% set n = namespace(s='x') %}{% for b in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
             "1 GiB",
         ),
+        ("{% set n = namespace() %}{% set n.x = n %}{{ n | tojson }}", "128 levels"),
+        ("{% set n = namespace() %}{% set n.x = n %}{{ n }}", "128 levels"),
+        ("{% set n = namespace() %}{% set n.x = n %}{{ n ~ '' }}", "limit of the stack"),
+        (
+            "{% set n = namespace(x=[]) %}{% for a in range(999) %}{% for b in range(999) %}"
+            "{% set n.x = [n.x] %}{% endfor %}{% endfor %}",
+            "limit of the stack",
+        ),
         ("missing.jinja", "missing.jinja"),
     ],
     ids=lambda value: value[:20],

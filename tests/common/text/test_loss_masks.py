@@ -170,7 +170,7 @@ def chat(*texts, **last):
             ["2+2 equals 4.\n</think>\n\nThe answer is 4.<|im_end|>"],
         ),
         ("phi3", chat("same", "same", "same", "same"), ["same<|end|>"] * 2),
-        ("gemma3", chat("q", " a \n", "q", ""), ["a<end_of_turn>", "<end_of_turn>"]),
+        ("gemma3", chat("q", " a \n", "q", ""), ["a<end_of_turn>"]),
         ("glm4moe", chat("q", "a", "q", "b"), ["\n<think></think>\na<|user|>", "\n<think></think>\nb"]),
     ],
 )
@@ -255,7 +255,10 @@ def test_a_real_tokenizer(hone, tmp_path):
         pytest.skip(f"{name} cannot be downloaded: {error}")
     pieces = [*"aZ7 \n\t.,'é中😀", "  ", "the", "<|im_end|>", "<|im_start|>assistant\n"]
     generator = random.Random(0)
-    rows = [chat(*("x" + "".join(generator.choices(pieces, k=12)) for _ in range(4))) for _ in range(50)]
+    # A reply that ends in an EOS loses it, so each text ends in a word.
+    rows = [
+        chat(*("x" + "".join(generator.choices(pieces, k=12)) + "x" for _ in range(4))) for _ in range(50)
+    ]
     for row, sample in zip(rows, sft.samples(rows, f"model.name={name}", "model.seq_len=512"), strict=True):
         assert sample["token_ids"] == apply(sft.tokenizer, row)["input_ids"]
         assert sft.trained(sample) == [message["content"] + "<|im_end|>" for message in row["messages"][1::2]]

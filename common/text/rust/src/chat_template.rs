@@ -26,7 +26,7 @@ impl ChatTemplate {
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.set_formatter(|out, _, value| match value.as_str() {
             Some(text) => Ok(out.write_str(text)?),
-            None => Ok(out.write_str(&python_text::str(value))?),
+            None => Ok(out.write_str(&python_text::str(value)?)?),
         });
         environment.add_filter("string", python_text::str);
         environment.add_filter("tojson", python_json::tojson);

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::io::{self, Write};
 
 use minijinja::machinery::{Token, tokenize};
+use minijinja::value::{Value, ValueKind};
 use minijinja::{Error, ErrorKind};
 
 /// Instructions for one rendering. Real templates take a few hundred for each message.
@@ -16,6 +17,9 @@ const LARGE_BLOCK_BYTES: usize = 4096;
 /// The parser bounds how deep blocks and brackets nest, but recurses freely on chains of operators
 /// and of `elif`.
 const CHAIN_LENGTH: usize = 1000;
+/// For a value that is written as text. A row nests 64 levels at most.
+const VALUE_DEPTH: usize = 128;
+const VALUE_ITEMS: usize = 10_000_000;
 
 pub fn refusal(message: &str) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.to_owned())
@@ -41,6 +45,32 @@ pub fn check_source(source: &str) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// A loop can nest a value without end, and a namespace can hold itself.
+pub fn check_value(value: &Value) -> Result<(), Error> {
+    fn fits(value: &Value, depth: usize, items: &mut usize) -> bool {
+        *items += 1;
+        let kind = value.kind();
+        if !matches!(kind, ValueKind::Seq | ValueKind::Map) {
+            return *items <= VALUE_ITEMS;
+        }
+        let mut inner = value.try_iter().into_iter().flatten();
+        depth < VALUE_DEPTH
+            && *items <= VALUE_ITEMS
+            && inner.all(|item| match kind {
+                ValueKind::Map => {
+                    fits(&value.get_item(&item).unwrap_or_default(), depth + 1, items)
+                }
+                _ => fits(&item, depth + 1, items),
+            })
+    }
+    if fits(value, 0, &mut 0) {
+        return Ok(());
+    }
+    Err(refusal(
+        "it writes a value that passes the limit of 128 levels of nesting, or of 10,000,000 items",
+    ))
 }
 
 /// A rendering's text.

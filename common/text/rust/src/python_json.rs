@@ -5,7 +5,7 @@ use minijinja::value::{Kwargs, Value};
 use minijinja::{Error, ErrorKind};
 use serde_json::Value as Json;
 
-use crate::python_text;
+use crate::{limits, python_text};
 
 struct Layout {
     indent: Option<usize>,
@@ -24,6 +24,7 @@ pub fn tojson(value: Value, options: Kwargs) -> Result<String, Error> {
         None if indent.is_some() => (",".into(), ": ".into()),
         None => (", ".into(), ": ".into()),
     };
+    limits::check_value(&value)?;
     let mut json = serde_json::to_value(&value).map_err(|error| invalid(error.to_string()))?;
     if options.get::<Option<bool>>("sort_keys")? == Some(true) {
         json.sort_all_objects();

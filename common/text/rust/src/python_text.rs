@@ -1,12 +1,16 @@
 //! Values as Python's `str` writes them, which is how Jinja prints.
 
+use minijinja::Error;
 use minijinja::value::{Value, ValueKind};
 
-pub fn str(value: &Value) -> String {
-    match value.kind() {
+use crate::limits;
+
+pub fn str(value: &Value) -> Result<String, Error> {
+    limits::check_value(value)?;
+    Ok(match value.kind() {
         ValueKind::Seq | ValueKind::Map | ValueKind::Number => repr(value),
         _ => value.to_string(),
-    }
+    })
 }
 
 /// Python switches to an exponent, of two digits or more, at other sizes than Rust does.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
@@ -18,6 +19,18 @@ namespace {
 constexpr size_t kHeadBytes = 256 << 10;
 
 bool IsBlank(std::string_view cell) { return absl::StripLeadingAsciiWhitespace(cell).empty(); }
+
+// Whether one record of a TSV file is also several whole rows, if its quotes are plain characters.
+bool ReadsAsSeveralRows(std::string_view record, ptrdiff_t columns) {
+  record.remove_suffix(record.ends_with('\n') ? 1 : 0);
+  if (columns < 2 || record.find('\n') == std::string_view::npos) return false;
+  int rows = 0;
+  for (const std::string_view line : absl::StrSplit(record, '\n', absl::SkipWhitespace())) {
+    if (std::ranges::count(line, '\t') + 1 != columns) return false;
+    ++rows;
+  }
+  return rows > 1;
+}
 
 class CsvReader : public RowReader {
  public:
@@ -76,6 +89,12 @@ class CsvReader : public RowReader {
     if (record.stray_text) {
       return BadInput("text follows a cell's closing quote; look for a missing quote, and write ",
                       "a quote inside a quoted cell as \"\"");
+    }
+    if (header_.separator == '\t' &&
+        ReadsAsSeveralRows(text_.window().substr(0, record.bytes), std::ssize(header_.names))) {
+      return BadInput("a quote at the start of a cell joins lines that each look like a whole ",
+                      "row; if they are rows, put that cell in quotes and write its own quote as ",
+                      "\"\", and if they are one cell, save the file as CSV or JSON Lines");
     }
     return record;
   }

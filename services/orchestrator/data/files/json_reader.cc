@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/base/json.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
@@ -27,6 +28,35 @@ bool HoldsRows(const JsonMember& member) {
          std::ranges::none_of(ListMembers(first.substr(1)), [](const JsonMember& inner) {
            return inner.key == "role" || inner.key == "from";
          });
+}
+
+// The names of the rows in a column that pandas wrote: an object's keys, or a list's positions.
+// Empty for any other value.
+std::vector<std::string> RowNames(std::string_view column) {
+  std::vector<std::string> names;
+  if (column.starts_with('{')) {
+    for (const JsonMember& cell : ListMembers(column.substr(1))) {
+      if (cell.key == "role" || cell.key == "from") return {};
+      names.emplace_back(cell.key);
+    }
+  } else if (column.starts_with('[')) {
+    const Json cells = ParseJson(column).value_or(Json::array());
+    if (std::ranges::any_of(cells, &Json::is_object)) return {};
+    for (size_t i = 0; i < cells.size(); ++i) names.push_back(std::to_string(i));
+  }
+  return names;
+}
+
+bool HoldsColumns(const std::vector<JsonMember>& members, const v1::DataSpec& spec) {
+  // A setting such as `a.b` says that the objects are one row's.
+  if (members.empty() ||
+      absl::StrContains(spec.prompt_column() + spec.answer_column() + spec.text_column(), '.')) {
+    return false;
+  }
+  const std::vector<std::string> names = RowNames(members.front().value);
+  return !names.empty() && std::ranges::all_of(members, [&names](const JsonMember& member) {
+    return RowNames(member.value) == names;
+  });
 }
 
 class JsonReader : public RowReader {
@@ -94,6 +124,10 @@ class JsonReader : public RowReader {
 // The length of the text up to and with the `[` of the rows that `object` wraps. 0 if it is a row.
 absl::StatusOr<size_t> FindWrappedRows(std::string_view object, const v1::DataSpec& spec) {
   std::vector<JsonMember> lists = ListMembers(object.substr(1));
+  if (HoldsColumns(lists, spec)) {
+    return BadInput("the object holds a whole table, by column or by index; save a list of rows, ",
+                    R"(as pandas does with to_json(orient="records"))");
+  }
   const auto is_column = [&](const JsonMember& member) { return IsKnownColumn(member.key, spec); };
   const bool has_column = std::ranges::any_of(
       lists, [&](const JsonMember& member) { return is_column(member) && !HoldsRows(member); });

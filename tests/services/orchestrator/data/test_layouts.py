@@ -43,6 +43,12 @@ def sharegpt(*turns):
 
 
 Q, A = say("user", "q"), say("assistant", "a")
+UNTRAINED = QA.replace("«a<eos>»", "a<eos>")
+PREFERENCE = {
+    "conversations": sharegpt(("human", "q")),
+    "chosen": {"from": "gpt", "value": "a"},
+    "rejected": {"from": "gpt", "value": "b"},
+}
 SHAREGPT_TOOLS = {
     "conversations": sharegpt(
         ("human", "q"),
@@ -107,6 +113,27 @@ def qwen(hone, tmp_path_factory):
             QA,
         ),
         ({"prompt": "q", "chosen": [Q, A], "rejected": [Q, A]}, ["data.answer_column=chosen"], QA),
+        ({"messages": [Q, A], "chosen": [Q, A], "rejected": [Q, A]}, [], QA),
+        (
+            {"prompt": [say("system", "s"), Q], "chosen": [Q, A]},
+            ["data.answer_column=chosen"],
+            SYSTEM + QA,
+        ),
+        (PREFERENCE, ["data.answer_column=chosen"], QA),
+        ({"prompt": [Q], "completion": A}, [], QA),
+        ({"prompt": json.dumps([Q]), "completion": json.dumps(A)}, [], QA),
+        ({"messages": [Q, A, Q], "response": "a"}, [], UNTRAINED + QA),
+        ({"messages": [Q, A, Q], "response": ""}, [], QA + "<user>q<eos>\n"),
+        ({"history": [Q, A | {"weight": 0}], "question": "q", "response": "a"}, [], UNTRAINED + QA),
+        ({"messages": [Q, say("assistant", "a<eos>")] * 2}, [], QA + QA),
+        ({"messages": [Q, say("assistant", ""), Q, A]}, [], UNTRAINED.replace(">a", ">") + QA),
+        ({"question": "q", "completion": "a"}, [], QA),
+        ({"question": "q", "label": False}, [], QA.replace("«a", "«false")),
+        *(
+            ({"question": "q", "answer": answer}, [], QA.replace("«a", "«" + json.dumps(value)))
+            for value in ([{"role": "CEO", "name": "Al"}], [{"role": "user"}], [{"from": "x", "value": 1}])
+            for answer in (value, json.dumps(value))
+        ),
     ],
 )
 def test_layouts(sft, row, overrides, expected):
@@ -154,6 +181,80 @@ def test_every_container_gives_the_same_tokens(qwen, rows):
         assert qwen.samples(None, f"data.path={name}") == expected
 
 
+@pytest.mark.parametrize("column", ["answer", "text"])
+def test_a_missing_answer_is_dropped_in_every_container(sft, column):
+    asked = {"question": "q"} if column == "answer" else {"id": "1"}
+    rows = [asked | {column: None}, asked | {column: "a"}, asked]
+    (sft.folder / "rows.csv").write_text(f"{next(iter(asked))},{column}\nq,\nq,a\nq\n")
+    pq.write_table(pa.Table.from_pylist(rows), sft.folder / "rows.parquet")
+    for name in ("train.jsonl", "rows.csv", "rows.parquet"):
+        result = sft.run(rows, f"data.path={name}", "--json")
+        assert [sample["row"] for sample in printed_rows(result)] == [1]
+        assert "2 dropped" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("row", "overrides", "unused"),
+    [
+        ({"question": "q", "Context": "c", "answer": "a", "prompt_id": "7"}, [], "'Context'"),
+        ({"question": "q", "choices": ["x", "y"], "answer": 1, "num_choices": 2}, [], "'choices'"),
+        ({"instruction": "i", "input": "q", "context": "c", "output": "a"}, [], "'context'"),
+        ({"instruction": "i", "question": "q", "answer": "a"}, [], "'instruction'"),
+        ({"system_message": "s", "question": "q", "response": "a"}, [], "'system_message'"),
+        ({"instruction": "i", "text": "t", "summary": "s"}, [], "'instruction', 'summary'"),
+        ({"instruction": "i", "input": "q", "output": "a"}, ["data.prompt_column=instruction"], "'input'"),
+        ({"instruction": "i", "input": "q", "output": "a", "text": "# i q # a", "source": "web"}, [], None),
+        ({"question": "q", "context": " ", "answer": "a", "system": "s"}, [], None),
+        ({"question": "q", "hint": "h", "answer": "a"}, ["data.prompt_template='{question} {hint}'"], None),
+        ({"messages": [Q, A], "prompt": "q"}, [], None),
+    ],
+)
+def test_content_that_is_left_out_is_a_warning(sft, row, overrides, unused):
+    for flags in ([], ["--json"]):
+        result = sft.run([row], *overrides, *flags)
+        assert result.returncode == 0, result.stderr
+        if unused:
+            assert f"leaves out {unused}; " in result.stderr
+            assert "data.prompt_template" in result.stderr
+        else:
+            assert "warning" not in result.stderr
+
+
+def test_a_later_row_can_show_that_a_column_is_left_out(sft):
+    rows = [{"question": "q", "context": context, "answer": "a"} for context in ("", "c")]
+    expected = "the prompt in 'question' and the answer in 'answer', which leaves out 'context'"
+    assert expected in sft.run(rows).stderr
+
+
+@pytest.mark.parametrize("key", ["reasoning", "thinking"])
+def test_a_loss_is_found_though_the_text_has_the_same_words(hone, tmp_path, key):
+    template = TEMPLATE.replace("in messages", "in messages if m.role != 'tool'")
+    messages = [say("user", "look at the sun"), *tool_turns({})[2:4], A]
+    rows = [{"messages": [*messages[:-1], last], "tools": TOOLS} for last in (A, A | {key: "look"})]
+    errors = Sft(hone, tmp_path, template, eos="<eos>").run(rows).stderr
+    for loss in ("tool calls", "the list of tools", "tools' results", "the last reply's reasoning"):
+        assert f"leaves out {loss}" in errors
+
+
+def test_only_the_start_of_an_answer_can_repeat_its_prompt(sft):
+    other = say("user", "z")
+    assert sft.shown([{"prompt": [other], "completion": [A, other, A]}]) == [QA.replace("q", "z") * 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['[{"role": "admin", "name": "x"}]', '[{"role": "user", "content": }]', str([Q]), json.dumps([Q, A])],
+)
+def test_an_rl_prompt_that_only_looks_like_messages_is_text(sft, text):
+    assert sft.shown([{"prompt": text, "answer": "a"}], *RL) == [f"<user>{text}<eos>\n<assistant>"]
+
+
+def test_an_rl_prompt_keeps_calls_in_a_form_of_its_own(sft):
+    row = {"prompt": [Q, {"role": "assistant", "tool_calls": [{"tool": "z"}]}, Q], "answer": "a"}
+    (sft.folder / "own.jinja").write_text("{{ messages[1].tool_calls[0].tool }}")
+    assert sft.shown([row], *RL, "tokenizer.chat_template=own.jinja") == ["z"]
+
+
 def test_rl_prompts_take_the_same_layouts(qwen):
     messages = tool_turns({"city": "SF"})[:-1]
     expected = qwen.tokenizer.apply_chat_template(
@@ -184,7 +285,8 @@ def test_an_rl_task_keeps_its_own_columns_and_roles(sft):
         ({"messages": [Q, A | {"weight": 0.5}]}, ["message 2", "0 or 1"]),
         ({"messages": tool_turns('{"city": ')}, ["message 3", "'look'", "not valid JSON"]),
         ({"messages": [Q, A | {"tool_calls": [7]}]}, ["message 2", "must look like"]),
-        ({"messages": [Q, A], "tools": "saw"}, ["'tools'"]),
+        ({"messages": [Q, A], "tools": "saw"}, ["'tools'", "rename or remove"]),
+        ({"messages": [Q, A], "label": False}, ["KTO"]),
         ({"messages": [Q, A], "enable_thinking": "maybe"}, ["true or false"]),
         ({"messages": [Q, A], "chat_template_kwargs": [1]}, ["JSON object"]),
         ({"messages": str([Q, A])}, ["json.dumps"]),
@@ -204,8 +306,15 @@ def test_a_bad_row_is_refused_before_any_is_printed(sft, row, phrases):
         ({"prompt": "q", "chosen": "a", "rejected": "b"}, [], ["preference", "data.answer_column: chosen"]),
         ({"x": "q", "y": "a"}, [], ["no known layout", "has 'x', 'y'", "data.prompt_column"]),
         ({"question": "q", "y": "a"}, [], ["no answer column", "data.answer_column"]),
-        ({"question": "q", "answer": None}, [], ["'answer'", "missing or null"]),
-        ({"question": "q", "answer": "a", "history": "long"}, [], ["'history'", "pairs"]),
+        ({"question": "q", "answer": "a"}, ["data.answer_column=y"], ["'y'", "missing or null"]),
+        ({"text": "t"}, ["data.text_column=y"], ["'y'", "missing or null"]),
+        (PREFERENCE, [], ["preference", "data.answer_column: chosen"]),
+        ({"prompt": "q", "completion": "a", "label": "False"}, [], ["KTO"]),
+        ({"prompt": str([{"content": "q", "role": "user"}]), "response": "a"}, [], ["json.dumps"]),
+        ({"prompt": "q", "response": str([A])}, [], ["json.dumps"]),
+        ({"prompt": "q", "response": "a", "history": str([Q, A])}, [], ["json.dumps"]),
+        ({"messages": str([json.dumps(Q), json.dumps(A)])}, [], ["json.dumps"]),
+        ({"question": "q", "answer": "a", "history": "long"}, [], ["'history'", "pairs", "rename or remove"]),
         ({"question": "q", "answer": "a"}, ["data.prompt_template=Solve."], ["uses no column"]),
         ({"messages": [Q, A], "y": "a"}, ["data.answer_column=y"], ["data.answer_column has no place"]),
         ({"text": "t"}, ["data.system_prompt=s"], ["data.system_prompt does nothing"]),
@@ -253,6 +362,7 @@ def test_rows_with_nothing_to_train_are_dropped_and_counted(sft):
         assert phrase in result.stderr
     assert_refused(sft.run([long] * 8, "model.seq_len=64"), "no row of data.path", "model.seq_len 64")
     assert_refused(sft.run([{"messages": [Q, A | {"weight": 0}]}]), "no row of data.path", "weight")
+    assert_refused(sft.run([{"messages": [Q, say("assistant", " ")]}]), "no row of data.path", "empty")
 
 
 def test_a_huge_row_is_cut_without_tokenizing_all_of_it(sft):

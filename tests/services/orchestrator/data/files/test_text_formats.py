@@ -124,6 +124,9 @@ BROKEN = {
     "no-comma.json": ('[\n{"question": "a"}\n{"question": "b"}]', "no-comma.json:3", "comma"),
     "two-arrays.json": (json.dumps(ROWS) * 2, "what follows"),
     "splits.json": (json.dumps({"train": ROWS, "test": ROWS}), "several lists", "'test'"),
+    "columns.json": ('{"question":{"0":"a","1":"b"},"answer":{"0":"c","1":"d"}}', 'orient="records"'),
+    "lists.json": ('{"question": ["a", "b"], "answer": [1, 2]}', 'orient="records"'),
+    "joined.tsv": ('question\tanswer\na\t"Hi\nb\ttwo\nc\t5"\n', "joined.tsv:2", "joins lines"),
     "texts.json": ('["a"]', "object"),
     "empty.json": ("[]", "no rows"),
 }
