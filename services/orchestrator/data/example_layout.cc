@@ -77,7 +77,12 @@ void DropRepeatedPrompt(std::vector<Message>& messages, ptrdiff_t prompt_size) {
   const auto answer = messages.begin() + prompt_size;
   const auto turns = std::find_if_not(messages.begin(), answer, is_system);
   const auto repeat = std::find_if_not(answer, messages.end(), is_system);
-  if (std::mismatch(turns, answer, repeat, messages.end(), SameText).first != answer) return;
+  const bool opens = std::mismatch(turns, answer, repeat, messages.end(), SameText).first == answer;
+  // A prompt of one turn may also be a later question of a whole conversation.
+  const bool within =
+      !opens && answer - turns == 1 && repeat != messages.end() && repeat->role == "user" &&
+      std::any_of(repeat, messages.end(), [&](const Message& m) { return SameText(m, *turns); });
+  if (!opens && !within) return;
   messages.erase(repeat == answer ? turns : messages.begin(), answer);
 }
 

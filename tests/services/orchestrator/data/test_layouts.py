@@ -236,9 +236,10 @@ def test_a_loss_is_found_though_the_text_has_the_same_words(hone, tmp_path, key)
         assert f"leaves out {loss}" in errors
 
 
-def test_only_the_start_of_an_answer_can_repeat_its_prompt(sft):
+def test_an_answer_repeats_its_prompt_only_if_it_is_a_whole_conversation(sft):
     other = say("user", "z")
     assert sft.shown([{"prompt": [other], "completion": [A, other, A]}]) == [QA.replace("q", "z") * 2]
+    assert sft.shown([{"prompt": "z", "answer": [Q, A, other, A]}]) == [QA + QA.replace("q", "z")]
 
 
 @pytest.mark.parametrize(
