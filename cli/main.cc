@@ -21,6 +21,7 @@ struct Arguments {
   std::string model;
   std::string file;
   std::string adapter;
+  std::string quantization;
   ExportArguments exported;
   bool json = false;
   bool resume = false;
@@ -51,6 +52,7 @@ void AddExport(CLI::App& app, ExportArguments& args, absl::Status& status) {
   command->add_option("--step", args.step, "A saved step, or best. Default: the latest");
   command->add_option("--dtype", args.dtype, "Default: float32, which rounds nothing away")
       ->transform(CLI::IsMember({"float32", "bfloat16", "float16"}, CLI::ignore_case));
+  command->add_option("--model", args.model, "The base model, if it has moved since the run");
   command->callback([&] { status = ExportCommand(args); });
 }
 
@@ -93,7 +95,13 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   score->add_option("MODEL", args.model, "A hub id or folder")->required();
   score->add_option("FILE", args.file, "JSON Lines, each with token_ids or text")->required();
   score->add_option("--adapter", args.adapter, "A PEFT adapter's folder");
-  score->callback([&] { status = ScoreCommand(args.model, args.file, args.adapter); });
+  score
+      ->add_option("--quantization", args.quantization,
+                   "nf4 for an adapter that was trained with it")
+      ->transform(CLI::IsMember({"auto", "nf4"}, CLI::ignore_case));
+  score->callback([&] {
+    status = ScoreCommand(args.model, args.file, args.adapter, args.quantization == "nf4");
+  });
 
   CLI::App* reward = app.add_subcommand("reward", "Score completions with a spec's rewards");
   add_spec(reward);

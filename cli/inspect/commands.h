@@ -21,10 +21,10 @@ absl::Status DataCommand(const std::filesystem::path& spec_file,
 absl::Status RewardCommand(const std::filesystem::path& spec_file,
                            const std::filesystem::path& file);
 
-// hone score MODEL FILE [--adapter DIR], with `adapter` empty for none. It returns only on failure:
-// otherwise the process becomes `hone-rollout score`.
+// hone score MODEL FILE [--adapter DIR] [--quantization Q], with `adapter` empty for none. It
+// returns only on failure: otherwise the process becomes `hone-rollout score`.
 absl::Status ScoreCommand(const std::string& model, const std::filesystem::path& file,
-                          const std::filesystem::path& adapter);
+                          const std::filesystem::path& adapter, bool nf4);
 
 struct ExportArguments {
   std::string run;
@@ -32,10 +32,11 @@ struct ExportArguments {
   std::string merged;
   std::string step;  // a number, "best", or empty for the latest
   std::string dtype = "float32";
+  std::string model;  // where the base model is now, if not where the run found it
 };
 
-// hone export RUN_DIR (--adapter OUT | --merged OUT) [--step N|best] [--dtype D]. It too returns
-// only on failure.
+// hone export RUN_DIR (--adapter OUT | --merged OUT) [--step N|best] [--dtype D] [--model M]. It
+// too returns only on failure.
 absl::Status ExportCommand(const ExportArguments& arguments);
 
 }  // namespace hone

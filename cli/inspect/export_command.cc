@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/inspect/become_worker.h"
 #include "cli/inspect/commands.h"
+#include "common/artifacts/checkpoint_owner.h"
 #include "common/artifacts/run_folder.h"
 #include "common/artifacts/trace.h"
 #include "common/base/files.h"
@@ -33,8 +34,12 @@ std::map<int64_t, SavedStep> ListSavedSteps(const v1::RunSpec& spec, const Trace
   const fs::path result = RunFolder(spec.output_dir()).result(spec);
   std::error_code error;
   if (trace.result_step && fs::exists(result, error)) steps[*trace.result_step] = {result};
-  for (const auto& [step, checkpoint] : ListCheckpoints(CheckpointsOf(spec)))
-    steps[step] = {checkpoint.weights(), checkpoint};
+  if (!OwnsCheckpoints(spec)) return steps;
+  for (const auto& [step, checkpoint] : ListCheckpoints(CheckpointsOf(spec))) {
+    // The result stands in for a damaged checkpoint of its step.
+    if (!steps.contains(step) || checkpoint.Verify(/*with_optimizer=*/false).ok())
+      steps[step] = {checkpoint.weights(), checkpoint};
+  }
   return steps;
 }
 
@@ -89,13 +94,19 @@ absl::Status ExportCommand(const ExportArguments& arguments) {
     return BadInput(arguments.run,
                     " is not a run folder, which has spec.yaml and training_trace.jsonl");
   }
-  HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, LoadSpec(folder.spec()));
+  HONE_ASSIGN_OR_RETURN(
+      v1::RunSpec spec,
+      LoadSpec(folder.spec(), arguments.model.empty()
+                                  ? std::vector<std::string>()
+                                  : std::vector<std::string>{"model.name=" + arguments.model,
+                                                             "model.revision=null"}));
+  const std::string model = arguments.model.empty() ? "" : spec.model().name();
   spec.set_output_dir(folder.root().string());  // it may have been moved
   const bool merge = arguments.adapter.empty();
   if (!merge && !spec.model().has_lora())
     return BadInput(arguments.run, " trained all weights, and has no adapter; use --merged");
   const fs::path out =
-      (fs::absolute(merge ? arguments.merged : arguments.adapter).lexically_normal() / "")
+      (fs::weakly_canonical(fs::absolute(merge ? arguments.merged : arguments.adapter), error) / "")
           .parent_path();
   if (fs::exists(out, error) && !(fs::is_directory(out, error) && fs::is_empty(out, error))) {
     return BadInput(out.string(), " exists, and is left alone; name a new or empty folder");
@@ -106,7 +117,8 @@ absl::Status ExportCommand(const ExportArguments& arguments) {
   if (saved.empty()) return BadInput(arguments.run, " has no checkpoint and no result");
   HONE_ASSIGN_OR_RETURN(const int64_t step, ChooseStep(arguments.step, saved, trace));
   const SavedStep& source = saved.at(step);
-  if (source.checkpoint) HONE_RETURN_IF_ERROR(source.checkpoint->Verify().status());
+  if (source.checkpoint)
+    HONE_RETURN_IF_ERROR(source.checkpoint->Verify(/*with_optimizer=*/false).status());
   std::cerr << "exporting the weights of step " << step << "\n";
   const std::string samples = merge ? SampleTokens(spec) : "";
 
@@ -117,10 +129,10 @@ absl::Status ExportCommand(const ExportArguments& arguments) {
     HONE_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Load(source.weights));
     HONE_RETURN_IF_ERROR(tokenizer->Save(partial));
   }
-  return BecomeWorker(
-      "hone-trainer",
-      {"export", folder.spec(), source.weights, merge ? "merged" : "adapter", arguments.dtype, out},
-      samples);
+  return BecomeWorker("hone-trainer",
+                      {"export", source.checkpoint ? source.checkpoint->spec() : folder.spec(),
+                       model, source.weights, merge ? "merged" : "adapter", arguments.dtype, out},
+                      samples);
 }
 
 }  // namespace hone

@@ -61,7 +61,8 @@ absl::StatusOr<std::string> ReadSamples(const fs::path& file, const fs::path& fo
 
 }  // namespace
 
-absl::Status ScoreCommand(const std::string& model, const fs::path& file, const fs::path& adapter) {
+absl::Status ScoreCommand(const std::string& model, const fs::path& file, const fs::path& adapter,
+                          bool nf4) {
   HONE_ASSIGN_OR_RETURN(ModelFolder folder, FetchModel(model, "", ModelFiles::kMetadata));
   HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder.path));
   if (!adapter.empty())
@@ -70,7 +71,7 @@ absl::Status ScoreCommand(const std::string& model, const fs::path& file, const 
   HONE_ASSIGN_OR_RETURN(folder, FetchModel(model, folder.commit, ModelFiles::kAll));
   HONE_RETURN_IF_ERROR(ReadCheckpointIndex(folder.path).status());
 
-  std::vector<std::string> arguments = {"score", folder.path};
+  std::vector<std::string> arguments = {"score", nf4 ? "nf4" : "auto", folder.path};
   if (!adapter.empty()) arguments.push_back(adapter);
   return BecomeWorker("hone-rollout", arguments, samples);
 }

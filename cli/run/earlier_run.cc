@@ -1,9 +1,11 @@
 #include "cli/run/earlier_run.h"
 
 #include "cli/run/spec_changes.h"
+#include "common/artifacts/checkpoint_owner.h"
 #include "common/artifacts/resume_point.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "common/hub/peft_folder.h"
 #include "common/spec/load.h"
 
 namespace hone {
@@ -49,7 +51,31 @@ bool HasTakenAllSteps(const EarlierRun& earlier, const v1::RunSpec& spec) {
   return HaveSameLength(LoadSpec(last.spec()).value_or(earlier.spec), spec);
 }
 
-absl::Status CheckCanGoOn(const EarlierRun& earlier, const v1::RunSpec& spec) {
+absl::Status CheckCheckpointsAreItsOwn(const EarlierRun& earlier, const v1::RunSpec& spec) {
+  if (!ListCheckpoints(CheckpointsOf(spec)).empty()) {
+    if (OwnsCheckpoints(spec) || earlier.trace.steps.empty()) return absl::OkStatus();
+    return Refusal(spec, CheckpointsOf(spec).string(),
+                   " holds the checkpoints of another run than that in ", spec.output_dir(), ".");
+  }
+  v1::RunSpec before = earlier.spec;
+  before.set_output_dir(spec.output_dir());
+  if (ListCheckpoints(CheckpointsOf(before)).empty() || !OwnsCheckpoints(before))
+    return absl::OkStatus();
+  return BadInput("this run's checkpoints are in ", CheckpointsOf(before).string(),
+                  "; set ckpt.output_dir as it was, or move them to ",
+                  CheckpointsOf(spec).string());
+}
+
+bool HoldsWhatIsTrained(const CheckpointFolder& checkpoint, const RunInputs& inputs) {
+  TensorShapes saved;
+  for (const auto& [name, entry] : ReadTrainedIndex(checkpoint.weights()).value_or(TensorIndex()))
+    saved[name] = entry.shape;
+  return saved ==
+         (inputs.adapter ? inputs.adapter->Tensors(inputs.config) : ModelTensors(inputs.config));
+}
+
+absl::Status CheckCanGoOn(const EarlierRun& earlier, const v1::RunSpec& spec,
+                          const RunInputs& inputs) {
   const absl::StatusOr<std::optional<ResumePoint>> point = FindResumePoint(spec);
   if (!point.ok()) return Refusal(spec, point.status().message());
   if (!point->has_value()) {
@@ -64,6 +90,15 @@ absl::Status CheckCanGoOn(const EarlierRun& earlier, const v1::RunSpec& spec) {
   const v1::RunSpec saved = LoadSpec(checkpoint.spec()).value_or(earlier.spec);
   if (const std::string key = UnfitKey(saved, spec); !key.empty()) {
     return Refusal(spec, checkpoint.root().string(), " cannot be resumed with another ", key, ".");
+  }
+  if (!HoldsWhatIsTrained(checkpoint, inputs)) {
+    return Refusal(spec, checkpoint.root().string(),
+                   " holds weights of other names or sizes than this run trains.");
+  }
+  if (const int64_t step = (*point)->manifest.position.step;
+      spec.has_max_steps() && spec.max_steps() < step && !spec.ckpt().skip_progress()) {
+    return BadInput("max_steps is ", spec.max_steps(), ", but the checkpoint is of step ", step,
+                    "; raise it, or set ckpt.resume_step");
   }
   if (spec.ckpt().skip_optimizer()) return absl::OkStatus();
   if (std::error_code error;
@@ -111,8 +146,8 @@ absl::StatusOr<std::optional<EarlierRun>> FindEarlierRun(const v1::RunSpec& spec
 }
 
 absl::StatusOr<bool> IsAlreadyDone(const EarlierRun& earlier, const v1::RunSpec& spec,
-                                   const Fingerprints& inputs, bool accept_changes) {
-  const std::string changes = DescribeChanges(earlier, spec, inputs);
+                                   const RunInputs& inputs, bool accept_changes) {
+  const std::string changes = DescribeChanges(earlier, spec, inputs.fingerprints);
   if (!changes.empty() && !accept_changes) {
     return Refusal(spec, earlier.folder.string(), " holds a run that differs from this one:\n",
                    changes, "Pass --resume to go on from its checkpoint with these changes.");
@@ -120,8 +155,16 @@ absl::StatusOr<bool> IsAlreadyDone(const EarlierRun& earlier, const v1::RunSpec&
   // Counting from 0 again is what an otherwise finished run was asked for.
   const bool recounts =
       spec.ckpt().skip_progress() && (accept_changes || !earlier.spec.ckpt().skip_progress());
-  if (earlier.has_result && !recounts && HasTakenAllSteps(earlier, spec)) return true;
-  HONE_RETURN_IF_ERROR(CheckCanGoOn(earlier, spec));
+  std::error_code error;
+  const bool lacks_merge = spec.ckpt().weights().save_merged() &&
+                           !fs::exists(RunFolder(spec.output_dir()).merged(), error);
+  // With `epochs`, other data is more to train on.
+  const bool new_work = !changes.empty() && !spec.has_max_steps();
+  if (earlier.has_result && !recounts && !lacks_merge && !new_work &&
+      HasTakenAllSteps(earlier, spec))
+    return true;
+  HONE_RETURN_IF_ERROR(CheckCheckpointsAreItsOwn(earlier, spec));
+  HONE_RETURN_IF_ERROR(CheckCanGoOn(earlier, spec, inputs));
   return false;
 }
 

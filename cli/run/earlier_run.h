@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/artifacts/run_folder.h"
 #include "common/artifacts/trace.h"
-#include "hone/v1/spec.pb.h"
+#include "services/orchestrator/data/run_inputs.h"
 
 namespace hone {
 
@@ -26,7 +26,7 @@ absl::StatusOr<std::optional<EarlierRun>> FindEarlierRun(const v1::RunSpec& spec
 // Whether the earlier run has taken all the steps of this one. If not, it can go on. An error shows
 // what differs, unless `accept_changes`, or why it cannot go on, and the ways forward.
 absl::StatusOr<bool> IsAlreadyDone(const EarlierRun& earlier, const v1::RunSpec& spec,
-                                   const Fingerprints& inputs, bool accept_changes);
+                                   const RunInputs& inputs, bool accept_changes);
 
 // Renames the run folder to the first free NAME.old-N, which it returns.
 absl::StatusOr<std::filesystem::path> MoveAside(const RunFolder& folder, const v1::RunSpec& spec);

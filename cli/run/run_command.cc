@@ -4,6 +4,7 @@
 #include "cli/run/earlier_run.h"
 #include "cli/run/result_text.h"
 #include "cli/run/supervisor.h"
+#include "common/artifacts/checkpoint_owner.h"
 #include "common/artifacts/resume_point.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
@@ -34,8 +35,8 @@ absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rer
   HONE_ASSIGN_OR_RETURN(const RunInputs inputs, OpenRunInputs(spec));
   if (!inputs.model.commit.empty()) model.set_revision(inputs.model.commit);
   if (earlier) {
-    HONE_ASSIGN_OR_RETURN(const bool done, IsAlreadyDone(*earlier, spec, inputs.fingerprints,
-                                                         rerun == Rerun::kResume));
+    HONE_ASSIGN_OR_RETURN(const bool done,
+                          IsAlreadyDone(*earlier, spec, inputs, rerun == Rerun::kResume));
     if (done) return false;
   } else if (spec.ckpt().resume_step() >= 0) {
     if (rerun == Rerun::kRestart) return BadInput("ckpt.resume_step does not work with --restart");
@@ -50,8 +51,11 @@ absl::Status Train(const v1::RunSpec& spec, bool resume) {
   const v1::Run& run = outcome.run;
   if (run.has_result_path()) PrintResult(spec, run.first_evaluation(), run.last_evaluation());
   if (run.state() != v1::RUN_STATE_SUCCEEDED && run.has_checkpoint_step()) {
-    std::cerr << "run it again to go on from the checkpoint of step " << run.checkpoint_step()
-              << "\n";
+    const v1::CheckpointSpec& ckpt = spec.ckpt();
+    const bool one_off = ckpt.resume_step() >= 0 || ckpt.skip_progress() || ckpt.skip_scheduler() ||
+                         ckpt.skip_dataloader() || ckpt.skip_optimizer();
+    std::cerr << "run it again" << (one_off ? ", without ckpt.resume_step or ckpt.skip_*," : "")
+              << " to go on from the checkpoint of step " << run.checkpoint_step() << "\n";
   }
   if (!outcome.status.ok() || run.state() == v1::RUN_STATE_SUCCEEDED) return outcome.status;
   if (!run.has_result_path()) return absl::CancelledError("stopped before the first step ended");
@@ -77,6 +81,7 @@ absl::Status RunCommand(const std::filesystem::path& spec_file,
       HONE_RETURN_IF_ERROR(FolderLock::Take(folder.state()).status());
     }
   }
+  HONE_RETURN_IF_ERROR(CheckNoOtherOwner(spec));
   const bool restart = rerun == Rerun::kRestart;
   std::optional<EarlierRun> earlier;
   if (!restart) {

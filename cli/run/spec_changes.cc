@@ -30,6 +30,10 @@ constexpr std::array kFreeToChange = {"name",
                                       "model.fused_lm_head_token_chunk_size",
                                       "optim.cpu_offload"};
 
+// The checkpoint's own tensors show any other change to what is trained.
+constexpr std::array kFixed = {"algorithm", "model.lora.rank", "model.lora.alpha",
+                               "model.lora.use_rslora"};
+
 bool IsUnder(const std::string& key, std::string_view section) {
   return absl::StrCat(key, ".").starts_with(absl::StrCat(section, "."));
 }
@@ -81,9 +85,7 @@ std::map<std::string, std::string> ChangesThatMatter(const v1::RunSpec& before,
 std::string UnfitKey(const v1::RunSpec& before, const v1::RunSpec& now) {
   if (before.model().has_lora() != now.model().has_lora()) return "model.lora";
   for (const auto& [key, change] : Changes(before, now)) {
-    if (key == "model.lora.dropout" || key == "model.lora.loraplus_lr_ratio") continue;
-    if (key == "algorithm" || key == "model.debug.num_layers" || IsUnder(key, "model.lora"))
-      return key;
+    if (std::ranges::count(kFixed, key) > 0) return key;
   }
   return "";
 }

@@ -54,9 +54,10 @@ absl::StatusOr<CheckpointManifest> CheckpointFolder::ReadManifest() const try {
   return absl::DataLossError(manifest().string() + " is not a checkpoint's manifest");
 }
 
-absl::StatusOr<CheckpointManifest> CheckpointFolder::Verify() const {
+absl::StatusOr<CheckpointManifest> CheckpointFolder::Verify(bool with_optimizer) const {
   HONE_ASSIGN_OR_RETURN(CheckpointManifest contents, ReadManifest());
   for (const auto& [file, expected] : contents.checksums) {
+    if (!file.starts_with("weights/") && !(with_optimizer && root_ / file == optimizer())) continue;
     HONE_ASSIGN_OR_RETURN(const uint32_t found, ChecksumFile(root_ / file));
     if (found != expected) return absl::DataLossError((root_ / file).string() + " is damaged");
   }
@@ -89,7 +90,10 @@ std::map<int64_t, CheckpointFolder> ListCheckpoints(const fs::path& checkpoints)
     int64_t step = 0;
     if (absl::SimpleAtoi(absl::StripPrefix(entry.path().filename().string(), "step_"), &step) &&
         entry.path() == CheckpointPath(checkpoints, step)) {
-      found.emplace(step, entry.path());
+      const CheckpointFolder folder(entry.path());
+      // Another program's folder may have such a name.
+      if (fs::exists(folder.manifest(), error) || fs::exists(folder.spec(), error))
+        found.emplace(step, folder);
     }
   }
   return found;

@@ -47,8 +47,8 @@ class CheckpointFolder {
   absl::Status WriteManifest(const CheckpointManifest& manifest) const;
   // Damage gives DataLoss. A format that this build does not know is bad input.
   absl::StatusOr<CheckpointManifest> ReadManifest() const;
-  // The same, once it has checked the files against it.
-  absl::StatusOr<CheckpointManifest> Verify() const;
+  // The same, once it has checked the weights against it, and perhaps the optimizer's state.
+  absl::StatusOr<CheckpointManifest> Verify(bool with_optimizer) const;
 
  private:
   Path root_;

@@ -22,7 +22,7 @@ absl::StatusOr<std::optional<ResumePoint>> FindResumePoint(const v1::RunSpec& sp
   std::vector<std::string> damaged;
   for (const auto& [step, checkpoint] : std::views::reverse(checkpoints)) {
     if (wanted >= 0 && step != wanted) continue;
-    absl::StatusOr<CheckpointManifest> manifest = checkpoint.Verify();
+    absl::StatusOr<CheckpointManifest> manifest = checkpoint.Verify(!spec.ckpt().skip_optimizer());
     if (manifest.ok() && manifest->position.step == step) {
       return ResumePoint{checkpoint, *std::move(manifest), std::move(damaged)};
     }

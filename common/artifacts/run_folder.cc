@@ -4,6 +4,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <random>
+
 #include "absl/memory/memory.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
@@ -30,9 +32,15 @@ absl::Status RunFolder::Create(std::string_view spec_yaml) const {
     if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot write in " + root_.string());
     close(descriptor);
   }
+  if (std::random_device random; Id().empty()) {
+    HONE_RETURN_IF_ERROR(
+        WriteFileAtomically(marker(), absl::StrCat(absl::Hex(random()), "-", absl::Hex(random()))));
+  }
   if (ReadFile(spec()).value_or("") == spec_yaml) return absl::OkStatus();
   return WriteFileAtomically(spec(), spec_yaml);
 }
+
+std::string RunFolder::Id() const { return ReadFile(marker()).value_or(""); }
 
 void RunFolder::RemoveWorkInProgress() const {
   std::error_code ignored;

@@ -54,6 +54,9 @@ class RunFolder {
   // Makes the folder, marks it as hone's, and saves the spec.
   absl::Status Create(std::string_view spec_yaml) const;
 
+  // Tells this run from any other, wherever its folder is moved. Empty before Create.
+  std::string Id() const;
+
   void RemoveWorkInProgress() const;
 
   // Removes what a run writes before its first step ends, and nothing else.

@@ -95,15 +95,22 @@ absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path
   if (spec.model().has_revision()) line["revision"] = spec.model().revision();
   line["sha256"] = data;
   std::string kept;
+  bool comparable = true;
   std::ifstream earlier(path);
   for (std::string text; resumed_step && std::getline(earlier, text) && !earlier.eof();) {
-    const Json old = ParseJson(text).value_or(Json());
+    Json old = ParseJson(text).value_or(Json());
+    if (!comparable && Member(old, "event") == "eval") {
+      old["event"] = "eval_of_other_data";
+      text = DumpJson(old);
+    }
     const Json& step = Member(old, "step");
     // Step 0 is evaluated again, since `ckpt.skip_progress` gives it other weights.
     if (*resumed_step > 0 && step.is_number() && step <= *resumed_step)
       absl::StrAppend(&kept, text, "\n");
     if (Member(old, "event") != "run_start") continue;
     line["time"] = Member(old, "time");
+    comparable =
+        Member(Member(old, "sha256"), "eval.data.path") == Member(line["sha256"], "eval.data.path");
     if (Member(old, "resumed").is_array()) line["resumed"] = old["resumed"];
   }
   if (resumed_step) line["resumed"].push_back(*resumed_step);

@@ -119,6 +119,14 @@ std::set<std::string> ShortestNames(const std::set<std::string>& modules, const 
 
 }  // namespace
 
+absl::StatusOr<TensorIndex> ReadTrainedIndex(const fs::path& folder) {
+  for (const char* name : {kBareWeights, kAdapterWeights}) {
+    if (std::error_code error; fs::exists(folder / name, error))
+      return ReadSafetensorsHeader(folder / name);
+  }
+  return ReadCheckpointIndex(folder);
+}
+
 absl::StatusOr<AdapterLayout> ReadAdapterLayout(const fs::path& folder, const ModelConfig& model) {
   HONE_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(folder / kAdapterConfig));
   absl::StatusOr<AdapterLayout> layout = ReadFields(json, model);

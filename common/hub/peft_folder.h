@@ -6,11 +6,17 @@
 
 #include "absl/status/statusor.h"
 #include "common/hub/adapter_layout.h"
+#include "common/hub/safetensors_header.h"
 
 namespace hone {
 
 inline constexpr char kAdapterConfig[] = "adapter_config.json";
 inline constexpr char kAdapterWeights[] = "adapter_model.safetensors";
+
+inline constexpr char kBareWeights[] = "masters.safetensors";
+
+// The tensors of an adapter, of a model, or of a checkpoint that has them bare.
+absl::StatusOr<TensorIndex> ReadTrainedIndex(const std::filesystem::path& folder);
 
 // Refuses a field or a tensor that hone would not apply as PEFT does, and one that does not fit
 // the model. The file may lack trained biases, which are then the model's.

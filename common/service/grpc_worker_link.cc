@@ -54,6 +54,7 @@ class GrpcWorkerLink final : public ConnectedLink {
   int64_t lease_epoch() const override { return lease_.lease_epoch(); }
 
   bool export_requested() const override { return export_requested_; }
+  bool has_ended() const override { return ended_.HasBeenNotified(); }
 
   void ReportFailure(const absl::Status& failure) override {
     v1::WorkerEvent event;

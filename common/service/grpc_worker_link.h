@@ -16,6 +16,7 @@ class ConnectedLink : public WorkerLink {
 
   // The run is ending and wants its weights, whether or not the service has read that yet.
   virtual bool export_requested() const = 0;
+  virtual bool has_ended() const = 0;
 };
 
 // Registers and opens the stream. `on_end` is called once, on one of the link's threads, with the

@@ -101,7 +101,9 @@ int WorkerMain(int argc, char** argv, const std::string& program,
     registered = true;
     if (service.role == v1::WORKER_ROLE_TRAINER) trainer_link = link.get();
     const absl::Status status = Serve(service, *link, metrics);
-    if (!status.ok() && !absl::IsOutOfRange(status)) endings.Push({status, link.get()});
+    // The link ends cleanly with this code, but a file that is too large gives it too.
+    const bool ended = absl::IsOutOfRange(status) && link->has_ended();
+    if (!status.ok() && !ended) endings.Push({status, link.get()});
   };
   std::vector<std::unique_ptr<ConnectedLink>> links(services.size());
   for (size_t i = 0; i < services.size(); ++i) {

@@ -40,6 +40,24 @@ int32_t PlanPages(const RunSizes& sizes, const v1::RunSpec& spec, int64_t bytes)
       std::min(wanted, bytes / sizes.servers() / sizes.Page()), one_sequence, 1 << 24));
 }
 
+// What is offloaded must fit the host. Page-locked blocks are rounded up to a power of two, and
+// checkpoints need room too, so it gets a third.
+void FitTheHost(const RunSizes& sizes, const v1::RunSpec& spec, int64_t free_bytes,
+                MemoryPlan& plan) {
+  const v1::RecomputeSpec& ac = spec.model().ac();
+  const int64_t layers = std::max<int64_t>(plan.activations.layers, 1);
+  const bool all_recomputed = ac.mode() == v1::RECOMPUTE_MODE_FULL && ac.freq() == 1;
+  const int64_t token_bytes =
+      layers * (all_recomputed ? sizes.RecomputedToken() : sizes.LayerToken());
+  if (!spec.has_max_micro_batch_tokens()) {
+    plan.micro_batch_tokens =
+        std::clamp<int64_t>(free_bytes / 3 / token_bytes, 1, plan.micro_batch_tokens);
+  }
+  if (ac.mode() != v1::RECOMPUTE_MODE_AUTO) return;
+  plan.activations = {free_bytes / 3, plan.activations.layers, token_bytes,
+                      sizes.LayerToken() - sizes.RecomputedToken()};
+}
+
 }  // namespace
 
 int64_t ActivationBudget::RecomputedLayers(int64_t tokens) const {
@@ -88,6 +106,8 @@ MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayou
   const int64_t longest = std::max(plan.micro_batch_tokens, seq_len);
   plan.peak_bytes = taken + longest * (token_bytes - plan.activations.RecomputedLayers(longest) *
                                                          plan.activations.saving);
+  if (device.gpu && spec.model().ac().has_offload())
+    FitTheHost(sizes, spec, device.free_host_bytes, plan);
   return plan;
 }
 

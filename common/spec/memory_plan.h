@@ -13,6 +13,7 @@ struct DeviceMemory {
   int64_t free_bytes = 0;  // before anything of the run is loaded
   int64_t value_bytes = 0;
   bool gpu = false;
+  int64_t free_host_bytes = 0;  // for `model.ac.offload`
 };
 
 // For `model.ac.mode: auto`.

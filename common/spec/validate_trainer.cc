@@ -1,5 +1,7 @@
 // The rules for the trainer's settings.
 #include <algorithm>
+#include <array>
+#include <filesystem>
 
 #include "common/spec/rules.h"
 #include "common/spec/schema.h"
@@ -8,6 +10,8 @@ namespace hone {
 namespace {
 
 constexpr int kMostPatterns = 1024;
+constexpr std::array kRunFolderParts = {".",        "adapter", "model",   "merged",     "logs",
+                                        "rollouts", "state",   "batches", "broadcasts", "staging"};
 
 template <typename Enum>
 std::string Setting(std::string_view key, Enum value) {
@@ -127,11 +131,12 @@ void CheckCheckpoints(const v1::RunSpec& spec, Rules& rules) {
   rules.AtLeast("ckpt.keep_last", ckpt.keep_last(), 1);
   rules.AtLeast("ckpt.keep_best", ckpt.keep_best(), 0);
   rules.PlainText("ckpt.output_dir", ckpt.output_dir());
-  if (!ckpt.enabled()) {
-    rules.Unused(ckpt, "ckpt.",
-                 {"interval", "keep_interval", "weights_only", "skip_gather_master_weights"},
-                 "ckpt.enabled false");
-  }
+  const std::filesystem::path inside =
+      std::filesystem::path(ckpt.output_dir()).lexically_relative(spec.output_dir());
+  rules.Require(
+      inside.empty() || *inside.begin() == ".." ||
+          std::ranges::count(kRunFolderParts, inside.begin()->string()) == 0,
+      "ckpt.output_dir must be a folder of its own, and not output_dir or one that the run fills");
   rules.Require(!ckpt.weights().save_merged() || spec.model().has_lora(),
                 "ckpt.weights.save_merged merges an adapter, and so needs model.lora");
 }

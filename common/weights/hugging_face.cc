@@ -125,11 +125,7 @@ absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type,
 }
 
 absl::StatusOr<TensorSource> OpenTrained(const fs::path& folder) {
-  std::error_code error;
-  const fs::path file =
-      folder / (fs::exists(folder / kBareWeights, error) ? kBareWeights : kAdapterWeights);
-  HONE_ASSIGN_OR_RETURN(TensorIndex index, fs::exists(file, error) ? ReadSafetensorsHeader(file)
-                                                                   : ReadCheckpointIndex(folder));
+  HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadTrainedIndex(folder));
   return SafetensorsSource(std::move(index), folder);
 }
 

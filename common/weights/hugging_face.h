@@ -29,8 +29,7 @@ absl::Status SaveTrained(const TrainedWeights& weights, at::ScalarType type,
 absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type,
                         const std::filesystem::path& folder);
 
-// The tensors of a folder that SaveTrained wrote, or that has them bare in `kBareWeights`.
-inline constexpr char kBareWeights[] = "masters.safetensors";
+// The tensors of a folder that SaveTrained wrote, or that has them bare.
 absl::StatusOr<TensorSource> OpenTrained(const std::filesystem::path& folder);
 
 }  // namespace hone

@@ -4,11 +4,13 @@
 
 int main(int argc, char** argv) {
   hone::PrepareProcessForTensors();
-  // `hone score` links no tensor library, and so runs `hone-rollout score MODEL [ADAPTER]`.
-  if ((argc == 3 || argc == 4) && std::string_view(argv[1]) == "score") {
-    const auto adapter = argc == 4 ? std::optional<std::filesystem::path>(argv[3]) : std::nullopt;
+  // `hone score` links no tensor library, and so runs `hone-rollout score auto|nf4 MODEL
+  // [ADAPTER]`.
+  if ((argc == 4 || argc == 5) && std::string_view(argv[1]) == "score") {
+    const auto adapter = argc == 5 ? std::optional<std::filesystem::path>(argv[4]) : std::nullopt;
+    const bool nf4 = std::string_view(argv[2]) == "nf4";
     return hone::RunOneShot(
-        [&] { return hone::ScoreLines(argv[2], adapter, std::cin, std::cout); });
+        [&] { return hone::ScoreLines(argv[3], nf4, adapter, std::cin, std::cout); });
   }
   hone::WorkerHost host(/*colocated=*/false);
   return hone::WorkerMain(argc, argv, "hone-rollout", {hone::RolloutService(host)});

@@ -23,12 +23,11 @@ void AppendJsonNumber(std::string* out, float value) {
   absl::StrAppend(out, std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null");
 }
 
-absl::StatusOr<AdaptedModel> LoadModel(const std::filesystem::path& model,
+absl::StatusOr<AdaptedModel> LoadModel(const std::filesystem::path& model, bool nf4,
                                        const std::optional<std::filesystem::path>& adapter) {
   HONE_ASSIGN_OR_RETURN(const Backend backend, ChooseBackend({}, {}));
   HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model));
-  HONE_ASSIGN_OR_RETURN(const BaseWeights base,
-                        OpenBaseWeights(model, config, backend, /*quantize=*/false));
+  HONE_ASSIGN_OR_RETURN(const BaseWeights base, OpenBaseWeights(model, config, backend, nf4));
   HONE_ASSIGN_OR_RETURN(
       std::shared_ptr<const Decoder> frozen,
       Decoder::Load(config,
@@ -67,11 +66,11 @@ std::vector<float> ScoreSequence(const Decoder& decoder, const Adapter* adapter,
   return {logprobs.data_ptr<float>(), logprobs.data_ptr<float>() + rows};
 }
 
-absl::Status ScoreLines(const std::filesystem::path& model,
+absl::Status ScoreLines(const std::filesystem::path& model, bool nf4,
                         const std::optional<std::filesystem::path>& adapter_folder,
                         std::istream& in, std::ostream& out) {
   const c10::InferenceMode no_autograd;
-  HONE_ASSIGN_OR_RETURN(const AdaptedModel scored, LoadModel(model, adapter_folder));
+  HONE_ASSIGN_OR_RETURN(const AdaptedModel scored, LoadModel(model, nf4, adapter_folder));
   const ModelConfig& config = scored.decoder->config();
 
   for (std::string line; std::getline(in, line);) {

@@ -15,7 +15,7 @@ std::vector<float> ScoreSequence(const Decoder& decoder, const Adapter* adapter,
                                  const std::vector<int64_t>& ids, float temperature = 1);
 
 // Reads a sequence of ids from each line, and writes {"logprobs": [...]} for it.
-absl::Status ScoreLines(const std::filesystem::path& model,
+absl::Status ScoreLines(const std::filesystem::path& model, bool nf4,
                         const std::optional<std::filesystem::path>& adapter, std::istream& in,
                         std::ostream& out);
 

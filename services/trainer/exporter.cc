@@ -30,8 +30,8 @@ absl::StatusOr<v1::RunSpec> ExportSpec(const ExportRequest& request) {
   spec.set_seed(run.seed());
   *spec.mutable_ckpt() = run.ckpt();
   v1::ModelSpec& model = *spec.mutable_model();
-  model.set_name(run.model().name());
-  model.set_revision(run.model().revision());
+  model.set_name(request.model.empty() ? run.model().name() : request.model);
+  if (request.model.empty()) model.set_revision(run.model().revision());
   model.set_quantization(run.model().quantization());
   *model.mutable_debug() = run.model().debug();
   if (std::error_code error; exists(request.weights / kAdapterConfig, error)) {

@@ -11,6 +11,7 @@ namespace hone {
 
 struct ExportRequest {
   std::filesystem::path spec;
+  std::string model;              // if set, it replaces the spec's
   std::filesystem::path weights;  // a run's result, or the weights of a checkpoint
   bool merge = false;
   std::string dtype;

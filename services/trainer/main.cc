@@ -5,10 +5,10 @@
 int main(int argc, char** argv) {
   hone::PrepareProcessForTensors();
   // `hone export` links no tensor library, and so runs
-  // `hone-trainer export SPEC WEIGHTS adapter|merged DTYPE OUT`.
-  if (argc == 7 && std::string_view(argv[1]) == "export") {
-    const hone::ExportRequest request = {argv[2], argv[3], std::string_view(argv[4]) == "merged",
-                                         argv[5], argv[6]};
+  // `hone-trainer export SPEC MODEL WEIGHTS adapter|merged DTYPE OUT`.
+  if (argc == 8 && std::string_view(argv[1]) == "export") {
+    const hone::ExportRequest request = {
+        argv[2], argv[3], argv[4], std::string_view(argv[5]) == "merged", argv[6], argv[7]};
     return hone::RunOneShot([&] { return hone::ExportWeights(request, std::cin, std::cout); });
   }
   hone::WorkerHost host(/*colocated=*/false);

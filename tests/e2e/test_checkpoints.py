@@ -5,13 +5,16 @@ import json
 import random
 import shutil
 import signal
+import subprocess
 import time
 
 import psutil
 import pytest
+from parity.oracles import largest_gap, load, score
 from safetensors.torch import load_file
 from support.runs import DEVICE, wait_until
 from support.specs import assert_refused
+from support.tiny_models import save_tiny_model
 
 exact = pytest.mark.skipif(DEVICE != "cpu", reason="a GPU's sums have no fixed order")
 
@@ -218,3 +221,94 @@ def test_a_checkpoint_that_cannot_be_written_stops_nothing(start, project):
     assert hone_run.wait() == 0
     assert "the checkpoint of step 200 was not saved" in hone_run.stderr()
     assert (project.run / "checkpoints" / "step_100" / "checkpoint.json").exists()
+
+
+def test_a_run_that_diverges_fails_and_keeps_its_checkpoints(hone, project):
+    project.supervised(ckpt={"interval": 1, "keep_last": 3})
+    run(hone, project)
+    good = weights(project.run)
+    result = hone("run", project.spec, "--resume", "optim.lr=1e20", "max_steps=30")
+    assert result.returncode == 1
+    assert "diverged" in result.stderr
+    assert 3 in project.checkpoints()
+    assert weights(project.run) == good
+
+
+def test_going_on_with_other_batches_or_data_keeps_a_rate(hone, project):
+    project.supervised(max_steps=None, epochs=2, scheduler={"type": "linear"}, ckpt={"keep_interval": 6})
+    project.settings["eval"] = {"data": {"path": "eval.jsonl"}}
+    project.save()
+    run(hone, project)
+    run(hone, project, "--resume", "ckpt.resume_step=6", "batch_size=8")
+    assert [step["lr"] for step in project.trace("step")[6:]] == pytest.approx(
+        [0.002 * n / 9 for n in (3, 2, 1)]
+    )
+
+    other = [
+        f"data.path={project.folder / 'eval.jsonl'}",
+        f"eval.data.path={project.data}",
+        "ckpt.keep_interval=null",
+    ]
+    assert "first epoch" in run(hone, project, "--resume", "ckpt.interval=1", *other).stderr
+    assert [step["lr"] > 0 for step in project.trace("step")[9:]] == [True] * 4
+    assert [line["step"] for line in project.trace("eval")] == [13]
+    assert project.checkpoints() == [6, 12, 13]
+
+
+def test_checkpoints_elsewhere_belong_to_one_run(hone, project):
+    project.supervised()
+    saved = f"ckpt.output_dir={project.folder / 'saved'}"
+    run(hone, project, saved)
+    first = weights(project.run)
+    for flags in ([], ["--restart"]):
+        result = hone("run", project.spec, saved, f"output_dir={project.folder / 'b'}", "max_steps=5", *flags)
+        assert_refused(result, "holds the checkpoints of the run in")
+    assert_refused(hone("run", project.spec, "max_steps=5"), "set ckpt.output_dir as it was")
+    assert_refused(
+        hone("run", project.spec, f"ckpt.output_dir={project.run / 'adapter'}"), "a folder of its own"
+    )
+
+    run(hone, project, saved, "--restart", "optim.lr=0.1")
+    assert hone("export", project.folder / "out.old-1", "--adapter", project.folder / "old").returncode == 0
+    assert (project.folder / "old" / "adapter_model.safetensors").read_bytes() == first
+
+
+def test_a_model_that_changed_or_moved(hone, project):
+    model = save_tiny_model(project.folder / "base")
+    project.supervised(model={"name": "base", "quantization": "nf4", "lora": {}})
+    run(hone, project)
+    (project.run / "adapter" / "README.md").write_text("mine")
+    assert hone("export", project.run, "--merged", project.run / "merged").returncode == 0
+    run(hone, project, "max_steps=4")
+    assert (project.run / "adapter" / "README.md").read_text() == "mine"
+    assert (project.run / "merged" / "config.json").exists()
+
+    model.rename(project.folder / "moved")
+    save_tiny_model(model, initializer_range=0.05)
+    assert_refused(hone("run", project.spec, "max_steps=5"), "model.name: the file's contents changed")
+    save_tiny_model(model, intermediate_size=64)
+    assert_refused(hone("run", project.spec, "max_steps=5", "--resume"), "other names or sizes")
+
+    (project.run / "checkpoints" / "step_4" / "optimizer.safetensors").unlink()
+    result = hone(
+        "export", project.run, "--merged", project.folder / "whole", "--model", project.folder / "moved"
+    )
+    assert result.returncode == 0, result.stderr
+    samples = [list(range(5, 40))]
+    flags = ["--adapter", project.run / "adapter", "--quantization", "nf4"]
+    adapted = score(hone, project.folder, project.folder / "moved", samples, *flags)
+    assert largest_gap(adapted, load(project.folder / "whole"), samples) < 1e-4
+
+
+def test_a_result_that_cannot_be_written_fails_at_once(bin_dir, project):
+    project.supervised(model={"name": project.settings["model"]["name"], "lora": {"rank": 256}})
+    command = [
+        "bash",
+        "-c",
+        'ulimit -f 600; trap "" XFSZ; exec "$0" run "$1"',
+        bin_dir / "hone",
+        project.spec,
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert "File too large" in result.stderr

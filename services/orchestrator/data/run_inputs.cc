@@ -1,9 +1,5 @@
 #include "services/orchestrator/data/run_inputs.h"
 
-#include <openssl/evp.h>
-#include <openssl/sha.h>
-
-#include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
@@ -13,6 +9,7 @@
 #include "common/spec/resolve.h"
 #include "common/spec/trained_layout.h"
 #include "services/orchestrator/data/epoch_order.h"
+#include "services/orchestrator/data/model_fingerprints.h"
 
 namespace hone {
 namespace {
@@ -35,13 +32,6 @@ absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenTokenizer(const v1::RunSpec
     return BadInput("tokenizer.chat_template: ", chat_template, " holds no Jinja template");
   }
   return Tokenizer::Load(folder.path, *text);
-}
-
-std::string Sha256(std::string_view text) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  EVP_Digest(text.data(), text.size(), reinterpret_cast<unsigned char*>(digest.data()), nullptr,
-             EVP_sha256(), nullptr);
-  return absl::BytesToHexString(digest);
 }
 
 // It stops at the first prompt that fits, which also proves the template and the tokenizer.
@@ -126,10 +116,7 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
       (!spec.tokenizer().name().empty() && spec.tokenizer().name() != spec.model().name())) {
     HONE_ASSIGN_OR_RETURN(inputs.tokenizer, OpenTokenizer(spec, *model));
   }
-  if (const std::string& file = spec.tokenizer().chat_template();
-      !file.empty() && !IsTemplateText(file)) {
-    inputs.fingerprints["tokenizer.chat_template"] = Sha256(ReadFile(file).value_or(""));
-  }
+  inputs.fingerprints = FingerprintModel(spec);
   const auto eos = inputs.tokenizer ? inputs.tokenizer->eos_token_id() : std::nullopt;
   HONE_ASSIGN_OR_RETURN(inputs.stop_token_ids, ReadStopTokens(model->path, eos, config.vocab));
   if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, inputs));

@@ -39,7 +39,7 @@ struct RunInputs {
   std::optional<AdapterLayout> adapter;
   std::vector<std::string> warnings;  // for the start of the run
   std::shared_ptr<const Examples> examples, eval_examples;
-  std::map<std::string, std::string> fingerprints;  // of the data and a template's file, by key
+  std::map<std::string, std::string> fingerprints;  // of the data and the model's files, by key
 };
 
 // Takes a resolved spec, and downloads only the model's small files. It refuses all that can be

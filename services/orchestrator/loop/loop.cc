@@ -20,11 +20,20 @@ bool Loop::IsEvaluationDue(bool is_last) const {
   return version() == 0 || is_last || (interval > 0 && version() % interval == 0);
 }
 
-void Loop::PlanSteps(std::optional<int64_t> steps_of_data) {
+void Loop::PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits, StepRecord& record) {
+  if (steps_of_data && origin_.rebatched) {
+    position_.data_origin = version() - *steps_of_data * position_.cursor / visits;
+  }
   if (spec_.has_max_steps()) {
     planned_steps_ = spec_.max_steps();
   } else if (steps_of_data) {
     planned_steps_ = position_.data_origin + *steps_of_data;
+  }
+  if (!planned_steps_) return;
+  record.SetTotalSteps(*planned_steps_);
+  if (const int warmup = spec_.scheduler().warmup_steps();
+      warmup > 0 && warmup >= *planned_steps_ - position_.schedule_origin) {
+    record.Warn("the run ends within scheduler.warmup_steps, and so never reaches optim.lr");
   }
 }
 

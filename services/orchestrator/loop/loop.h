@@ -10,6 +10,7 @@
 #include "hone/v1/runs.pb.h"
 #include "hone/v1/workers.pb.h"
 #include "services/orchestrator/data/run_inputs.h"
+#include "services/orchestrator/loop/step_record.h"
 
 namespace hone {
 
@@ -20,6 +21,7 @@ struct LoopOrigin {
   RunPosition position;
   bool evaluated = false;  // those weights have had their evaluation
   bool restores = false;   // they are not the base model's, and SetTrainer will bring them
+  bool rebatched = false;  // the steps so far took another number of rows
 };
 
 // The spec is resolved. It and the inputs must outlive the loop.
@@ -69,7 +71,8 @@ class Loop {
  protected:
   bool IsEvaluationDue(bool is_last) const;
   // The steps that the run should take, if it has a length. They set the schedule's.
-  void PlanSteps(std::optional<int64_t> steps_of_data);
+  // `visits` and `steps_of_data` are those of all epochs.
+  void PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits, StepRecord& record);
   void SendBatch(v1::BatchDelivery delivery);
   // Moves on to the version in `reply`, adds its metrics to `summary`, and removes the batch's
   // file.

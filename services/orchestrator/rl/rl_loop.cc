@@ -53,8 +53,8 @@ absl::Status RlLoop::Start() {
   const int64_t per_step = spec_.rollout().prompts_per_step();
   const int64_t visits = DataVisits(spec_, *inputs_.train.dataset);
   PlanSteps(visits == TaskFeed::kEndless ? std::nullopt
-                                         : std::optional((visits + per_step - 1) / per_step));
-  if (planned_steps_) record_.SetTotalSteps(*planned_steps_);
+                                         : std::optional((visits + per_step - 1) / per_step),
+            visits, record_);
   if (spec_.has_max_steps()) last_step_ = spec_.max_steps();
   schedule_.SetVersion(version());
   HONE_RETURN_IF_ERROR(IssueSteps());

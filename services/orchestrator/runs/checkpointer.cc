@@ -5,6 +5,7 @@
 #include "common/artifacts/run_folder.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "common/spec/load.h"
 #include "common/spec/print.h"
 
 namespace hone {
@@ -26,8 +27,6 @@ std::vector<int64_t> Best(const std::set<int64_t>& steps, const Scores& scores, 
 
 bool IsMultiple(int64_t step, int64_t interval) { return interval > 0 && step % interval == 0; }
 
-}  // namespace
-
 std::set<int64_t> StepsToKeep(const std::set<int64_t>& steps, const Scores& scores,
                               const v1::CheckpointSpec& ckpt) {
   std::set<int64_t> kept(
@@ -39,6 +38,8 @@ std::set<int64_t> StepsToKeep(const std::set<int64_t>& steps, const Scores& scor
   return kept;
 }
 
+}  // namespace
+
 Checkpointer::Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, const Scores& scores,
                            int64_t first_step)
     : spec_(spec),
@@ -46,7 +47,11 @@ Checkpointer::Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, con
       scores_(scores),
       folder_(CheckpointsOf(spec)),
       last_begun_(first_step) {
-  for (const auto& [step, checkpoint] : ListCheckpoints(folder_)) committed_.insert(step);
+  for (const auto& [step, checkpoint] : ListCheckpoints(folder_)) {
+    committed_.insert(step);
+    if (IsMultiple(step, LoadSpec(checkpoint.spec()).value_or(spec).ckpt().keep_interval()))
+      pinned_.insert(step);
+  }
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
     const std::string name = entry.path().filename();
@@ -112,7 +117,8 @@ absl::Status Checkpointer::Commit(const v1::CheckpointSaved& saved, const RunPos
 }
 
 void Checkpointer::Prune() {
-  const std::set<int64_t> kept = StepsToKeep(committed_, scores_, spec_.ckpt());
+  std::set<int64_t> kept = StepsToKeep(committed_, scores_, spec_.ckpt());
+  kept.insert(pinned_.begin(), pinned_.end());
   for (const int64_t step : std::exchange(committed_, kept)) {
     // It goes out of sight first, so that a crash leaves no half of one.
     const fs::path path = CheckpointPath(folder_, step);

@@ -17,10 +17,6 @@ namespace hone {
 // Evaluations' scores, by step. Higher is better.
 using Scores = std::map<int64_t, double>;
 
-// Those of `steps` that `ckpt` keeps.
-std::set<int64_t> StepsToKeep(const std::set<int64_t>& steps, const Scores& scores,
-                              const v1::CheckpointSpec& ckpt);
-
 class Checkpointer {
  public:
   // The arguments must outlive it. `first_step` is the one that the run goes on from.
@@ -52,6 +48,7 @@ class Checkpointer {
   const Scores& scores_;
   const std::filesystem::path folder_;
   std::set<int64_t> committed_;
+  std::set<int64_t> pinned_;  // by the `keep_interval` that they were saved with
   std::deque<Pending> pending_;
   int64_t last_begun_;
   Stopwatch since_last_;

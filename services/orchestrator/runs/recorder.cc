@@ -1,6 +1,7 @@
 #include "services/orchestrator/runs/recorder.h"
 
 #include "absl/strings/str_format.h"
+#include "common/artifacts/checkpoint_owner.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/service/log.h"
@@ -33,8 +34,9 @@ absl::StatusOr<Rewound> Recorder::Begin(const std::filesystem::path& state_dir,
   HONE_ASSIGN_OR_RETURN(state_lock_, FolderLock::Take(state_dir));
   if (!spec_.ckpt().output_dir().empty()) {
     HONE_ASSIGN_OR_RETURN(checkpoints_lock_, FolderLock::Take(CheckpointsOf(spec_)));
+    HONE_RETURN_IF_ERROR(ClaimCheckpoints(spec_));
   }
-  HONE_ASSIGN_OR_RETURN(const Rewound rewound, Rewind(spec_));
+  HONE_ASSIGN_OR_RETURN(const Rewound rewound, Rewind(spec_, inputs));
   HONE_RETURN_IF_ERROR(folder_.Create(yaml));
   const auto resumed = resume ? std::optional(rewound.position) : std::nullopt;
   HONE_ASSIGN_OR_RETURN(journal_,

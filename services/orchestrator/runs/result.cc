@@ -3,6 +3,7 @@
 #include "common/artifacts/run_folder.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "re2/re2.h"
 
 namespace hone {
 namespace {
@@ -11,6 +12,19 @@ namespace fs = std::filesystem;
 
 fs::path Staged(const v1::RunSpec& spec, const fs::path& target) {
   return RunFolder(spec.output_dir()).staging() / target.filename();
+}
+
+// Such as a model card.
+absl::Status KeepUsersFiles(const fs::path& earlier, const fs::path& staged) try {
+  static const LazyRE2 kWeights = {R"(model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)"};
+  for (const fs::directory_entry& entry : fs::directory_iterator(earlier)) {
+    const fs::path name = entry.path().filename();
+    if (fs::exists(staged / name) || RE2::FullMatch(name.string(), *kWeights)) continue;
+    fs::copy(entry, staged / name, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+  }
+  return absl::OkStatus();
+} catch (const fs::filesystem_error& error) {
+  return absl::InternalError(error.what());
 }
 
 }  // namespace
@@ -31,11 +45,14 @@ absl::StatusOr<fs::path> CommitResult(const v1::RunSpec& spec, const Tokenizer* 
   for (const fs::path& target : {folder.merged(), folder.result(spec)}) {
     const fs::path staged = Staged(spec, target);
     std::error_code error;
-    const bool written = fs::exists(staged, error);
-    if (written && tokenizer != nullptr) HONE_RETURN_IF_ERROR(tokenizer->Save(staged));
-    // The staging folder is removed when the run ends.
-    if (fs::exists(target, error)) HONE_RETURN_IF_ERROR(RenameDurably(target, AsidePath(staged)));
-    if (written) HONE_RETURN_IF_ERROR(RenameDurably(staged, target));
+    if (!fs::exists(staged, error)) continue;
+    if (tokenizer != nullptr) HONE_RETURN_IF_ERROR(tokenizer->Save(staged));
+    if (fs::exists(target, error)) {
+      HONE_RETURN_IF_ERROR(KeepUsersFiles(target, staged));
+      // The staging folder is removed when the run ends.
+      HONE_RETURN_IF_ERROR(RenameDurably(target, AsidePath(staged)));
+    }
+    HONE_RETURN_IF_ERROR(RenameDurably(staged, target));
   }
   return folder.result(spec);
 }

@@ -5,6 +5,7 @@
 #include "common/artifacts/trace.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "common/spec/load.h"
 #include "re2/re2.h"
 
 namespace hone {
@@ -24,6 +25,28 @@ RunPosition Skipped(RunPosition position, const v1::CheckpointSpec& ckpt) {
     position.step = 0;
   }
   return position;
+}
+
+Rewound GoOnFrom(const ResumePoint& point, const v1::RunSpec& spec, const Fingerprints& inputs) {
+  Rewound rewound = {.checkpoint = point.folder.root()};
+  const v1::RunSpec saved = LoadSpec(point.folder.spec()).value_or(spec);
+  const auto data_of = [](Fingerprints fingerprints) { return fingerprints["data.path"]; };
+  v1::CheckpointSpec skips = spec.ckpt();
+  if (data_of(point.manifest.inputs) != data_of(inputs) ||
+      saved.data().max_samples() != spec.data().max_samples()) {
+    skips.set_skip_dataloader(true);
+    rewound.warnings.emplace_back("the data has changed, so it is read from its first epoch");
+  }
+  if (spec.scheduler().type() != v1::SCHEDULER_TYPE_CONSTANT &&
+      (saved.max_steps() != spec.max_steps() || saved.epochs() != spec.epochs())) {
+    rewound.warnings.emplace_back(
+        "the steps so far followed the schedule of another length; --restart gives one whole "
+        "schedule");
+  }
+  rewound.position = Skipped(point.manifest.position, skips);
+  rewound.rebatched = saved.batch_size() != spec.batch_size() ||
+                      saved.rollout().prompts_per_step() != spec.rollout().prompts_per_step();
+  return rewound;
 }
 
 // A run that counts from 0 again needs a checkpoint there, in case it dies before the next.
@@ -70,11 +93,11 @@ absl::Status SetLaterStepsAside(const RunFolder& folder, int64_t step, bool chos
 
 }  // namespace
 
-absl::StatusOr<Rewound> Rewind(const v1::RunSpec& spec) try {
+absl::StatusOr<Rewound> Rewind(const v1::RunSpec& spec, const Fingerprints& inputs) try {
   HONE_ASSIGN_OR_RETURN(const std::optional<ResumePoint> point, FindResumePoint(spec));
   Rewound rewound;
   if (point) {
-    rewound = {Skipped(point->manifest.position, spec.ckpt()), point->folder.root()};
+    rewound = GoOnFrom(*point, spec, inputs);
     for (const std::string& damage : point->damaged)
       rewound.warnings.push_back(damage + ", so an earlier checkpoint is used");
     if (rewound.position.step != point->manifest.position.step) {

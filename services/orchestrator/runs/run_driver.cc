@@ -1,5 +1,7 @@
 #include "services/orchestrator/runs/run_driver.h"
 
+#include <cmath>
+
 #include "common/base/status.h"
 #include "common/service/log.h"
 #include "common/spec/resolve.h"
@@ -15,6 +17,7 @@ namespace {
 constexpr absl::Duration kTick = absl::Seconds(1);
 // It covers the step that the trainer may be in.
 constexpr double kExportSeconds = 900;
+constexpr int64_t kDivergedSteps = 5;
 
 v1::RunError Blame(const Worker& worker, std::string_view what) {
   v1::RunError error;
@@ -48,12 +51,12 @@ RunDriver::RunDriver(const v1::RunSpec& spec, const RunInputs& inputs, const Rew
       recorder_(recorder),
       status_(status),
       checkpointer_(spec, inputs, recorder.scores(), start.position.step) {
-  LoopContext context = {
-      spec,
-      inputs,
-      std::bind_front(&WorkerPool::Send, &pool),
-      [this] { SaveIfDue(/*is_last=*/false); },
-      {start.position, recorder.scores().contains(start.position.step), restores_}};
+  LoopContext context = {spec,
+                         inputs,
+                         std::bind_front(&WorkerPool::Send, &pool),
+                         [this] { SaveIfDue(/*is_last=*/false); },
+                         {start.position, recorder.scores().contains(start.position.step),
+                          restores_, start.rebatched}};
   if (Samples(spec)) {
     loop_ = std::make_unique<RlLoop>(std::move(context), recorder);
   } else {
@@ -91,7 +94,7 @@ absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
   } else if (event.has_training_restored() && worker.role == v1::WORKER_ROLE_TRAINER && !trainer_) {
     return OnTrainerReady(worker, event.training_restored().weights());
   } else if (event.has_batch_trained() && from_trainer) {
-    return loop_->OnBatchTrained(event.batch_trained());
+    return OnTrained(event.batch_trained());
   } else if (event.has_batch_evaluated() && from_trainer) {
     return loop_->OnBatchEvaluated(event.batch_evaluated());
   } else if (event.has_checkpoint_saved() && from_trainer && checkpointer_.busy()) {
@@ -132,9 +135,26 @@ absl::Status RunDriver::OnTrainerReady(const Worker& worker, const v1::Published
   return loop_->SetTrainer(worker.lease, weights);
 }
 
+absl::Status RunDriver::OnTrained(const v1::BatchTrained& trained) {
+  const int64_t step = trained.weights().version().step();
+  failed_steps_in_a_row_ =
+      std::isfinite(trained.metrics().grad_norm()) ? 0 : failed_steps_in_a_row_ + 1;
+  if (failed_steps_in_a_row_ == 1) {
+    recorder_.Warn(
+        absl::StrCat("step ", step, ": the gradient is not finite, so it was not applied"));
+  }
+  HONE_RETURN_IF_ERROR(loop_->OnBatchTrained(trained));
+  if (failed_steps_in_a_row_ < kDivergedSteps) return absl::OkStatus();
+  return absl::InternalError(
+      absl::StrCat("training has diverged: no gradient since step ", step - failed_steps_in_a_row_,
+                   " was finite, so these weights are not saved; lower optim.lr"));
+}
+
 // A checkpoint that cannot be saved is no reason to stop training.
 void RunDriver::SaveIfDue(bool is_last) {
   const int64_t step = loop_->sent_step();
+  // Weights that may be broken must not push good checkpoints out.
+  if (failed_steps_in_a_row_ > 0 && !is_last) return;
   if (!trainer_ || !checkpointer_.IsDue(step, is_last)) return;
   const auto position = step == loop_->version() ? std::optional(loop_->position()) : std::nullopt;
   absl::StatusOr<v1::SaveCheckpoint> save = checkpointer_.Begin(step, position);
@@ -212,7 +232,7 @@ void RunDriver::Stop(v1::RunState state) {
     LogInfo("cancelling the run");
     status_.Update([](v1::Run& run) { run.set_state(v1::RUN_STATE_CANCELLING); });
   }
-  if (!trainer_ || loop_->sent_step() == 0) return;
+  if (!trainer_ || loop_->sent_step() == 0 || failed_steps_in_a_row_ >= kDivergedSteps) return;
   SaveIfDue(/*is_last=*/true);
   absl::StatusOr<v1::ExportResult> request =
       options_.discard_result ? v1::ExportResult() : BeginResult(spec_);

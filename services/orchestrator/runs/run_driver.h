@@ -41,6 +41,7 @@ class RunDriver {
   absl::Status OnTrainerReady(const Worker& worker, const v1::PublishedWeights& weights);
   void OnLost(const Worker& worker, const v1::WorkerFailure& failure);
   absl::Status OnExported(const v1::ResultExported& exported);
+  absl::Status OnTrained(const v1::BatchTrained& trained);
   void SaveIfDue(bool is_last);
   void OnSaved(const v1::CheckpointSaved& saved);
   void CheckDeadlines();
@@ -67,6 +68,7 @@ class RunDriver {
 
   std::optional<v1::RunState> outcome_;
   std::optional<v1::RunError> error_;  // the first
+  int64_t failed_steps_in_a_row_ = 0;  // whose gradient was not finite
   bool exporting_ = false;
   Stopwatch since_stop_;
 };

@@ -15,22 +15,23 @@ constexpr int64_t kEvaluationTokens = 1 << 15;
 
 absl::Status SftLoop::Start() {
   std::optional<int64_t> steps_of_data;
+  int64_t visits = ExampleFeed::kNoLimit;
   if (spec_.data().has_fake()) {
     record_.Warn("data.fake is set, so this run trains on random tokens, and reads no data");
   } else if (spec_.has_max_steps()) {
-    feed_.emplace(*inputs_.examples, ExampleFeed::kNoLimit, position_.cursor, &record_);
+    feed_.emplace(*inputs_.examples, visits, position_.cursor, &record_);
   } else {
-    feed_.emplace(*inputs_.examples, spec_.epochs() * inputs_.examples->size(), position_.cursor,
-                  &record_);
+    visits = spec_.epochs() * inputs_.examples->size();
+    feed_.emplace(*inputs_.examples, visits, position_.cursor, &record_);
     HONE_ASSIGN_OR_RETURN(const int64_t per_epoch,
                           StepsPerEpoch(*inputs_.examples, spec_.batch_size()));
     steps_of_data = spec_.epochs() * per_epoch;
   }
-  if (inputs_.examples) {
-    for (const std::string& warning : inputs_.examples->warnings()) record_.Warn(warning);
+  for (const Examples* examples : {inputs_.examples.get(), inputs_.eval_examples.get()}) {
+    if (examples == nullptr) continue;
+    for (const std::string& warning : examples->warnings()) record_.Warn(warning);
   }
-  PlanSteps(steps_of_data);
-  if (planned_steps_) record_.SetTotalSteps(*planned_steps_);
+  PlanSteps(steps_of_data, visits, record_);
   return PrepareNext();
 }
 

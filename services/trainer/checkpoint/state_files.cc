@@ -3,6 +3,7 @@
 #include "common/artifacts/checkpoint.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "common/hub/peft_folder.h"
 #include "common/weights/hugging_face.h"
 #include "common/weights/safetensors.h"
 

@@ -81,6 +81,14 @@ TEST(MemoryPlanTest, RecomputesTheFewestLayersThatFit) {
   EXPECT_LE(16384 * (tight.token_bytes - layers * tight.saving), tight.bytes);
   EXPECT_GT(16384 * (tight.token_bytes - (layers - 1) * tight.saving), tight.bytes);
   EXPECT_EQ(tight.RecomputedLayers(1024), 0);
+
+  spec.mutable_model()->mutable_ac()->mutable_offload();
+  EXPECT_EQ(
+      Plan(kQwen3Small, spec, {24 * kGib, 2, true, 256 * kGib}).activations.RecomputedLayers(16384),
+      0);
+  EXPECT_GT(
+      Plan(kQwen3Small, spec, {24 * kGib, 2, true, 16 * kGib}).activations.RecomputedLayers(16384),
+      20);
 }
 
 TEST(MemoryPlanTest, NineBillionWeightsInNf4TrainAtLength8192Within16Gib) {
