@@ -36,7 +36,10 @@ dependencies:
   - libhwy=1.4
   # The oracles of the tests, and the Python linters
   - python=3.12
+  - grpcio
+  - protobuf
   - grpcurl
+  - openai
   - prometheus_client
   - pytorch=2.10.0=cpu_mkl*
   - transformers=5.17
@@ -52,4 +55,5 @@ dependencies:
   - pip:
       - bitsandbytes==0.50.2
       - lion-pytorch==0.2.3
+      - math-verify==0.9.0
       - trl==1.20.0

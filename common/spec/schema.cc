@@ -17,7 +17,9 @@ std::string EnumWord(const google::protobuf::EnumValueDescriptor& value) {
 bool IsOptionalSection(const Field& field) {
   const auto* type = field.message_type();
   return type == v1::LoraSpec::descriptor() || type == v1::EvalSpec::descriptor() ||
-         type == v1::OffloadSpec::descriptor() || type == v1::FakeDataSpec::descriptor();
+         type == v1::OffloadSpec::descriptor() || type == v1::FakeDataSpec::descriptor() ||
+         type == v1::JsonObject::descriptor() ||
+         field.containing_type() == v1::EnvironmentSpec::descriptor();
 }
 
 void FillSchemaDefaults(Message& message) {

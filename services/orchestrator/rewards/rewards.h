@@ -32,9 +32,13 @@ struct Reference {
   bool answer_is_structured = false;
 };
 
+using NamedValues = std::vector<std::pair<std::string, double>>;
+
+// NaN stands for a reward that failed or did not apply.
 struct Score {
-  double reward = 0;                                    // the weighted sum
-  std::vector<std::pair<std::string, double>> rewards;  // unweighted, by name, in the spec's order
+  double reward = 0;    // the weighted sum; NaN if any failed, or none applied
+  NamedValues rewards;  // unweighted, in the spec's order
+  NamedValues metrics;  // what the user's code reported besides
 };
 
 // Immutable, so threads may share one.
