@@ -40,5 +40,8 @@ class Rules {
 
 // Of the optimizer, its schedule, the adapter, recomputation and checkpoints.
 void CheckTrainer(const v1::RunSpec& spec, Rules& rules);
+void CheckLoss(const v1::RunSpec& spec, Rules& rules);
+void CheckRewards(const google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards,
+                  const std::string& list_key, Rules& rules);
 
 }  // namespace hone

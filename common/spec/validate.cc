@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/spec/resolve.h"
@@ -23,7 +21,6 @@ using google::protobuf::Message;
 // Below this, dividing logits by the temperature leaves every token but one with probability 0.
 constexpr double kLowestTemperature = 0.01;
 constexpr int kMostTokens = 1 << 22;
-constexpr int kMostRewards = 64;
 
 // What YAML cannot say but a message from the wire can: unknown enum numbers, NaN and infinity.
 void CheckWireValues(const Message& message, const std::string& prefix, Rules& rules) {
@@ -115,29 +112,6 @@ void CheckData(const v1::DataSpec& data, const std::string& key, Rules& rules) {
   rules.PlainText(key + ".system_prompt", data.system_prompt());
 }
 
-void CheckRewards(const google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards,
-                  const std::string& list_key, Rules& rules) {
-  rules.Require(!rewards.empty(), list_key, " needs at least one reward, such as `- type: math`");
-  rules.Require(rewards.size() <= kMostRewards, list_key, " has over ", kMostRewards, " items");
-  std::set<std::string> names;
-  for (int i = 0; i < rewards.size(); ++i) {
-    const v1::RewardSpec& reward = rewards[i];
-    const std::string key = absl::StrCat(list_key, "[", i, "]");
-    rules.Require(reward.has_type(), key, ".type is required: ",
-                  Expected(*v1::RewardSpec::descriptor()->FindFieldByName("type")));
-    if (reward.type() == v1::REWARD_TYPE_REGEX) {
-      rules.Require(!reward.pattern().empty(), key, ".pattern is required with type regex");
-    } else {
-      rules.Require(reward.pattern().empty(), key, ".pattern is only for type regex");
-    }
-    rules.PlainText(key + ".pattern", reward.pattern());
-    rules.Require(std::ranges::none_of(reward.name(), absl::ascii_iscntrl), key,
-                  ".name has a control character");
-    rules.Require(names.insert(reward.name()).second, key, ".name ", Quoted(reward.name()),
-                  " is also an earlier reward's name");
-  }
-}
-
 void CheckMaxTokens(std::string_view key, int max_tokens, int seq_len, Rules& rules) {
   rules.AtLeast(key, max_tokens, 1);
   rules.Require(max_tokens < seq_len, key, " (", max_tokens, ") must be below model.seq_len (",
@@ -160,13 +134,6 @@ void CheckRollout(const v1::RunSpec& spec, Rules& rules) {
   rules.Between("rollout.replicas", rollout.replicas(), 1, 64);
   rules.Require(rollout.replicas() == 1 || spec.placement() == v1::PLACEMENT_SPLIT,
                 "rollout.replicas above 1 does not work with placement colocated; use split");
-}
-
-void CheckLoss(const v1::LossSpec& loss, Rules& rules) {
-  rules.AtLeast("loss.dppo_mask_low", loss.dppo_mask_low(), 0);
-  rules.AtLeast("loss.dppo_mask_high", loss.dppo_mask_high(), 0);
-  rules.AtLeast("loss.adv_tau", loss.adv_tau(), 0);
-  rules.AtLeast("loss.kl_tau", loss.kl_tau(), 0);
 }
 
 void CheckEval(const v1::RunSpec& spec, Rules& rules) {
@@ -213,7 +180,7 @@ void CheckAlgorithm(const v1::RunSpec& spec, Rules& rules) {
     rules.Unused(spec, "", {"batch_size"},
                  "algorithm grpo, whose batch is rollout.prompts_per_step");
     rules.Unused(spec.data(), "data.", {"text_column"}, "algorithm grpo");
-    CheckLoss(spec.loss(), rules);
+    CheckLoss(spec, rules);
   }
 }
 
