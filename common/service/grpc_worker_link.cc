@@ -40,10 +40,12 @@ class GrpcWorkerLink final : public ConnectedLink {
 
   absl::StatusOr<std::optional<v1::WorkerCommand>> Receive(absl::Duration wait) override {
     if (ended_.HasBeenNotified()) return end_status_;
-    std::optional<v1::WorkerCommand> command = commands_.Pop(wait);
+    std::optional<v1::WorkerCommand> command = commands_.Pop(wait).value_or(std::nullopt);
     if (ended_.HasBeenNotified()) return end_status_;
     return command;
   }
+
+  void Wake() override { commands_.Push(std::nullopt); }
 
   absl::Status Send(v1::WorkerEvent event) override {
     if (Write(std::move(event), grpc::WriteOptions())) return absl::OkStatus();
@@ -122,7 +124,7 @@ class GrpcWorkerLink final : public ConnectedLink {
     std::call_once(end_once_, [&] {
       end_status_ = status;
       ended_.Notify();
-      commands_.Push({});  // wakes Receive
+      Wake();
       on_end_(status);
     });
   }
@@ -133,7 +135,7 @@ class GrpcWorkerLink final : public ConnectedLink {
   const std::function<void(const absl::Status&)> on_end_;
   grpc::ClientContext stream_context_;
   const std::unique_ptr<grpc::ClientReaderWriter<v1::WorkerEvent, v1::WorkerCommand>> stream_;
-  Mailbox<v1::WorkerCommand> commands_;
+  Mailbox<std::optional<v1::WorkerCommand>> commands_;
   std::atomic<bool> export_requested_ = false;
 
   std::mutex write_mutex_;

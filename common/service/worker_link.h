@@ -19,6 +19,9 @@ class WorkerLink {
   // that the worker should stop, with nothing wrong. Any other error names the lost orchestrator.
   virtual absl::StatusOr<std::optional<v1::WorkerCommand>> Receive(absl::Duration wait) = 0;
 
+  // From any thread: makes Receive give nothing now, or else the next time that it would wait.
+  virtual void Wake() = 0;
+
   // Stamps the event with the lease epoch and the id of the loaded run, and sends it.
   virtual absl::Status Send(v1::WorkerEvent event) = 0;
 

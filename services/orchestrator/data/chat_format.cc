@@ -138,6 +138,11 @@ absl::StatusOr<std::string> ChatFormat::RenderPrompt(const Conversation& convers
   return options_.tokenizer->RenderChat(Variables(conversation, RowUse::kPrompt));
 }
 
+PlainPrompt ChatFormat::Plain(const Conversation& conversation) const {
+  Json all = Variables(conversation, RowUse::kPrompt);
+  return {std::move(all["messages"]), Member(all, "tools"), conversation.variables};
+}
+
 absl::StatusOr<RenderedChat> ChatFormat::RenderExample(const Conversation& conversation) const {
   HONE_ASSIGN_OR_RETURN(const auto marks, Marks(conversation));
   return RenderReplies(*options_.tokenizer, *marks, Variables(conversation, RowUse::kExample));

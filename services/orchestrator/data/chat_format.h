@@ -17,6 +17,13 @@
 
 namespace hone {
 
+// A prompt as plain values, which Turns takes.
+struct PlainPrompt {
+  Json messages;
+  Json tools;      // null if there are none
+  Json variables;  // the row's own, for the chat template; null if it has none
+};
+
 // Threads may share one.
 class ChatFormat {
  public:
@@ -24,6 +31,8 @@ class ChatFormat {
 
   // It ends by opening the assistant's turn.
   absl::StatusOr<std::string> RenderPrompt(const Conversation& conversation) const;
+
+  PlainPrompt Plain(const Conversation& conversation) const;
 
   absl::StatusOr<RenderedChat> RenderExample(const Conversation& conversation) const;
 
@@ -36,12 +45,14 @@ class ChatFormat {
   absl::Status CheckShape(const Conversation& conversation,
                           absl::FunctionRef<absl::Status()> render) const;
 
- private:
   CallStyle call_style() const;
+  // For the conversation's variables.
+  absl::StatusOr<std::shared_ptr<const TurnMarks>> Marks(const Conversation& conversation) const;
+
+ private:
   Json Settings(const Conversation& conversation) const;
   Json Variables(const Conversation& conversation, RowUse use) const;
   Json TemplateMessage(const Message& message, RowUse use) const;
-  absl::StatusOr<std::shared_ptr<const TurnMarks>> Marks(const Conversation& conversation) const;
 
   PromptOptions options_;
   mutable absl::once_flag call_style_learned_;
