@@ -18,4 +18,5 @@ add_library(hone_text_rust STATIC IMPORTED GLOBAL)
 set_target_properties(hone_text_rust PROPERTIES IMPORTED_LOCATION ${archive})
 target_link_libraries(hone_text_rust INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m rt)
 
-hone_library(text DEPS hone_base hone_text_rust nlohmann_json::nlohmann_json re2::re2)
+hone_library(text DEPS
+  hone_base hone_text_rust nlohmann_json::nlohmann_json re2::re2 simdjson::simdjson)

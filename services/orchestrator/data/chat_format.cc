@@ -6,7 +6,7 @@
 #include "absl/hash/hash.h"
 #include "absl/strings/match.h"
 #include "common/base/status.h"
-#include "services/orchestrator/data/cells.h"
+#include "common/text/cells.h"
 
 namespace hone {
 namespace {

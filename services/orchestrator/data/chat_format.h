@@ -11,8 +11,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/text/conversation.h"
 #include "common/text/replies.h"
-#include "services/orchestrator/data/conversation.h"
 #include "services/orchestrator/data/dataset.h"
 
 namespace hone {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
-#include "services/orchestrator/data/cells.h"
+#include "common/text/cells.h"
 
 namespace hone {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "common/base/json.h"
+#include "common/text/conversation.h"
 #include "hone/v1/spec.pb.h"
-#include "services/orchestrator/data/conversation.h"
 #include "services/orchestrator/data/prompt_template.h"
 
 namespace hone {

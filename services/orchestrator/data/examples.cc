@@ -5,7 +5,7 @@
 #include <set>
 
 #include "common/base/status.h"
-#include "services/orchestrator/data/cells.h"
+#include "common/text/cells.h"
 #include "services/orchestrator/data/chat_format.h"
 #include "services/orchestrator/data/epoch_order.h"
 #include "services/orchestrator/data/example_layout.h"

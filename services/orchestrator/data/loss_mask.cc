@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "common/base/status.h"
-#include "services/orchestrator/data/cells.h"
+#include "common/text/cells.h"
 
 namespace hone {
 namespace {

@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/text/cells.h"
 #include "re2/re2.h"
-#include "services/orchestrator/data/cells.h"
 
 namespace hone {
 

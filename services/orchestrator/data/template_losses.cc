@@ -3,7 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "services/orchestrator/data/cells.h"
+#include "common/text/cells.h"
 
 namespace hone {
 namespace {

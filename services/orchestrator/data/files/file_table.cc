@@ -10,7 +10,7 @@
 
 #include "absl/strings/escaping.h"
 #include "common/base/status.h"
-#include "services/orchestrator/data/files/parse_row.h"
+#include "common/text/parse_row.h"
 #include "services/orchestrator/data/files/shard_cursor.h"
 #include "services/orchestrator/data/table.h"
 

@@ -4,9 +4,9 @@
 #include <fstream>
 
 #include "common/base/status.h"
+#include "common/text/parse_row.h"
 #include "gmock/gmock.h"
 #include "services/orchestrator/data/files/data_limits.h"
-#include "services/orchestrator/data/files/parse_row.h"
 #include "tests/support/scratch_folder.h"
 
 namespace hone {

@@ -1,4 +1,4 @@
-#include "services/orchestrator/data/files/parse_row.h"
+#include "common/text/parse_row.h"
 
 #include <simdjson.h>
 

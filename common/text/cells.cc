@@ -1,4 +1,4 @@
-#include "services/orchestrator/data/cells.h"
+#include "common/text/cells.h"
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"

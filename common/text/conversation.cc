@@ -1,4 +1,4 @@
-#include "services/orchestrator/data/conversation.h"
+#include "common/text/conversation.h"
 
 #include <array>
 #include <span>
@@ -9,9 +9,9 @@
 #include "absl/strings/numbers.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/text/cells.h"
+#include "common/text/parse_row.h"
 #include "re2/re2.h"
-#include "services/orchestrator/data/cells.h"
-#include "services/orchestrator/data/files/parse_row.h"
 
 namespace hone {
 namespace {
