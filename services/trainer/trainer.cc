@@ -89,8 +89,8 @@ absl::StatusOr<v1::BatchEvaluated> Trainer::Evaluate(const v1::Batch& batch) con
   return MeasureLoss(JobFor(batch), micro_batches);
 }
 
-absl::StatusOr<v1::PublishedWeights> Trainer::Publish() const {
-  if (!Samples(spec_)) {
+absl::StatusOr<v1::PublishedWeights> Trainer::Publish(bool served) const {
+  if (!served || !Samples(spec_)) {
     v1::PublishedWeights unread;
     *unread.mutable_version() = version_;
     return unread;

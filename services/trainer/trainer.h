@@ -24,7 +24,7 @@ class Trainer {
   // Takes batches in order. Each advances the version, even one with nothing to learn from.
   absl::StatusOr<v1::TrainMetrics> Train(const v1::Batch& batch, double lr);
   absl::StatusOr<v1::BatchEvaluated> Evaluate(const v1::Batch& batch) const;
-  absl::StatusOr<v1::PublishedWeights> Publish() const;
+  absl::StatusOr<v1::PublishedWeights> Publish(bool served) const;
   void Save(const v1::SaveCheckpoint& request, BackgroundWriter::Done done);
   absl::Status Export(const v1::ExportResult& request) const;
 

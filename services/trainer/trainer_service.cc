@@ -56,7 +56,7 @@ class TrainLoop {
     } else if (trainer_ && command.has_restore_training()) {
       HONE_RETURN_IF_ERROR(trainer_->Restore(command.restore_training()));
       HONE_ASSIGN_OR_RETURN(*answer.mutable_training_restored()->mutable_weights(),
-                            trainer_->Publish());
+                            trainer_->Publish(/*served=*/true));
     } else if (trainer_ && command.has_export_result()) {
       HONE_RETURN_IF_ERROR(trainer_->Export(command.export_result()));
       *answer.mutable_result_exported()->mutable_version() = trainer_->version();
@@ -84,7 +84,7 @@ class TrainLoop {
         command.has_schedule_length() ? std::optional(command.schedule_length()) : std::nullopt;
     HONE_ASSIGN_OR_RETURN(
         metrics, trainer_->Train(batch, LearningRate(spec_, command.schedule_step(), length)));
-    HONE_ASSIGN_OR_RETURN(*trained.mutable_weights(), trainer_->Publish());
+    HONE_ASSIGN_OR_RETURN(*trained.mutable_weights(), trainer_->Publish(!command.unserved()));
     metrics.set_seconds(absl::ToDoubleSeconds(absl::Now() - start));
 
     if (!std::isfinite(metrics.grad_norm())) {
