@@ -8,11 +8,18 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSES = Path(os.environ["HONE_CACHE"]) / "tidy"
+# Parsing these is most of a file's time, so they are parsed once.
+SHARED_HEADERS = [
+    *("algorithm", "deque", "filesystem", "fstream", "iostream", "random", "ranges", "thread"),
+    *("absl/container/flat_hash_map.h", "absl/status/statusor.h", "absl/strings/str_split.h"),
+    *("gmock/gmock.h", "nlohmann/json.hpp", "re2/re2.h", "hone/v1/runs.pb.h", "hone/v1/workers.pb.h"),
+]
 
 
 @functools.cache
@@ -21,7 +28,7 @@ def digest(path: Path) -> str:
 
 
 def clang_flags(command: str) -> list[str]:
-    """The compile flags, less the output, the source and GCC's precompiled header."""
+    """The compile flags, less the output, the source, optimisation and GCC's precompiled header."""
     words = iter(shlex.split(command))
     compiler = Path(next(words))
     target = compiler.name.removesuffix("-g++")
@@ -30,7 +37,7 @@ def clang_flags(command: str) -> list[str]:
     for word in words:
         if word in ("-o", "-c", "-include"):
             next(words)
-        elif word not in ("-Winvalid-pch", "-fopenmp"):
+        elif word not in ("-Winvalid-pch", "-fopenmp") and not word.startswith("-O"):
             flags.append(word)
     return flags
 
@@ -44,18 +51,38 @@ def project_inputs(build: Path, output: str) -> list[Path]:
     return sorted(path for path in paths if path.is_relative_to(ROOT) and "_pch" not in path.name)
 
 
-def check(build: Path, entry: dict[str, str]) -> bool:
-    flags = clang_flags(entry["command"])
+def uses_tensors(entry: dict[str, str]) -> bool:
+    return "cmake_pch" in entry["command"]
+
+
+def pass_marker(build: Path, entry: dict[str, str]) -> Path:
     inputs = project_inputs(build, entry["output"])
     if not inputs:
-        print(f"{entry['file']}: build it first", file=sys.stderr)
-        return False
-    facts = [entry["file"], *flags, *(digest(path) for path in [ROOT / ".clang-tidy", *inputs])]
-    marker = PASSES / hashlib.sha256("\n".join(facts).replace(str(ROOT), "").encode()).hexdigest()
-    if marker.exists():
-        return True
-    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags]
-    result = subprocess.run(command, capture_output=True, text=True)
+        sys.exit(f"{entry['file']}: build it first")
+    facts = [entry["file"], *clang_flags(entry["command"])]
+    facts += [digest(path) for path in [ROOT / ".clang-tidy", *inputs]]
+    return PASSES / hashlib.sha256("\n".join(facts).replace(str(ROOT), "").encode()).hexdigest()
+
+
+def precompile(build: Path, folder: Path, entry: dict[str, str]) -> Path:
+    """The shared headers, for files of the same kind as this one."""
+    header = folder / ("tensors.h" if uses_tensors(entry) else "plain.h")
+    names = SHARED_HEADERS + ["ATen/ATen.h"] * uses_tensors(entry)
+    header.write_text("".join(f"#include <{name}>\n" for name in names))
+    flags = [
+        flag for flag in clang_flags(entry["command"]) if flag == "-DNDEBUG" or not flag.startswith("-D")
+    ]
+    output = header.with_suffix(".pch")
+    own = ["-isystem", build / "generated", "-fpch-instantiate-templates", "-x", "c++-header"]
+    subprocess.run(["clang", *flags, *own, header, "-o", output], check=True)
+    return output
+
+
+def check(entry: dict[str, str], precompiled: Path, marker: Path) -> bool:
+    flags = [*clang_flags(entry["command"]), "-include-pch", str(precompiled)]
+    result = subprocess.run(
+        ["clang-tidy", "--quiet", entry["file"], "--", *flags], capture_output=True, text=True
+    )
     if result.returncode != 0:
         print(result.stdout or result.stderr, file=sys.stderr)
         return False
@@ -77,10 +104,17 @@ def main() -> int:
 
     database = json.loads((build / "compile_commands.json").read_text())
     entries = [entry for entry in database if wanted(Path(entry["file"]))]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(functools.partial(check, build), entries))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
-    return 0 if all(passed) else 1
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool, tempfile.TemporaryDirectory() as folder:
+        markers = pool.map(functools.partial(pass_marker, build), entries)
+        due = [(entry, marker) for entry, marker in zip(entries, markers, strict=True) if not marker.exists()]
+        kinds = {uses_tensors(entry): entry for entry, _ in due}
+        headers = {kind: pool.submit(precompile, build, Path(folder), entry) for kind, entry in kinds.items()}
+        checks = [
+            pool.submit(check, entry, headers[uses_tensors(entry)].result(), marker) for entry, marker in due
+        ]
+        failures = sum(not result.result() for result in checks)
+    print(f"clang-tidy: {len(entries) - failures} of {len(entries)} files are clean")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":
