@@ -23,6 +23,7 @@ struct Arguments {
   std::string adapter;
   std::string quantization;
   ExportArguments exported;
+  EvalArguments evaluated;
   bool json = false;
   bool resume = false;
   bool restart = false;
@@ -54,6 +55,18 @@ void AddExport(CLI::App& app, ExportArguments& args, absl::Status& status) {
       ->transform(CLI::IsMember({"float32", "bfloat16", "float16"}, CLI::ignore_case));
   command->add_option("--model", args.model, "The base model, if it has moved since the run");
   command->callback([&] { status = ExportCommand(args); });
+}
+
+void AddEval(CLI::App& app, Arguments& args, absl::Status& status) {
+  CLI::App* command = app.add_subcommand("eval", "Sample and score a spec's held-out data");
+  command->add_option("SPEC", args.spec, "The run's YAML file")->required();
+  command->add_option("OVERRIDES", args.overrides, "key=value, as in eval.group_size=8");
+  EvalArguments& own = args.evaluated;
+  command->add_option("--step", own.step, "A saved step of the spec's run, or best")
+      ->excludes(command->add_option("--adapter", own.adapter, "A PEFT adapter's folder"));
+  command->add_option("--samples", own.samples, "Write the completions here, as JSON Lines");
+  command->add_flag("--json", args.json, "Print JSON");
+  command->callback([&] { status = EvalCommand(args.spec, args.overrides, own, args.json); });
 }
 
 void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
@@ -116,6 +129,7 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
                     "After a shape: laptop, math, math-spread or long-prompt. Then key=value");
   bench->add_flag("--json", args.json, "Print JSON");
   bench->callback([&] { status = Bench(args); });
+  AddEval(app, args, status);
   AddExport(app, args.exported, status);
 }
 

@@ -78,8 +78,8 @@ struct Tally {
   int64_t skipped = 0;
 };
 
-absl::Status ShowPrompts(const v1::RunSpec& spec, const RunInputs& inputs, bool json) {
-  const Dataset& dataset = *inputs.train.dataset;
+absl::Status ShowPrompts(const v1::RunSpec& spec, const RunInputs& inputs, const Dataset& dataset,
+                         bool json) {
   Tally tally;
   for (int64_t row = 0; row < dataset.size(); ++row) {
     const absl::StatusOr<Task> task = dataset.Get(row);
@@ -147,7 +147,17 @@ absl::Status DataCommand(const std::filesystem::path& spec_file,
   HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadSpec(spec_file, overrides));
   if (spec.data().has_fake()) return BadInput("data.fake has no rows to show; set data.path");
   HONE_ASSIGN_OR_RETURN(const RunInputs inputs, OpenRunInputs(spec));
-  return inputs.examples ? ShowExamples(spec, inputs, json) : ShowPrompts(spec, inputs, json);
+  if (inputs.examples) return ShowExamples(spec, inputs, json);
+  for (const TaskSource& source : inputs.train) {
+    if (!source.spec.name().empty()) absl::FPrintF(stderr, "environment %s\n", source.spec.name());
+    if (source.spec.has_turns()) {
+      std::fputs(source.dataset ? "these prompts come before its tools and its reset are added\n"
+                                : "it makes its own prompts, so there are none to show\n",
+                 stderr);
+    }
+    if (source.dataset) HONE_RETURN_IF_ERROR(ShowPrompts(spec, inputs, *source.dataset, json));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace hone

@@ -1,17 +1,12 @@
 #include <algorithm>
 #include <iostream>
-#include <ranges>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "cli/inspect/become_worker.h"
 #include "cli/inspect/commands.h"
-#include "common/artifacts/checkpoint_owner.h"
 #include "common/artifacts/run_folder.h"
-#include "common/artifacts/trace.h"
+#include "common/artifacts/saved_steps.h"
 #include "common/base/files.h"
-#include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/spec/load.h"
 #include "services/orchestrator/data/run_inputs.h"
@@ -23,43 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kSampleRows = 4;
 constexpr size_t kSampleTokens = 128;
-
-struct SavedStep {
-  fs::path weights;
-  std::optional<CheckpointFolder> checkpoint;  // absent for the run's result
-};
-
-std::map<int64_t, SavedStep> ListSavedSteps(const v1::RunSpec& spec, const Trace& trace) {
-  std::map<int64_t, SavedStep> steps;
-  const fs::path result = RunFolder(spec.output_dir()).result(spec);
-  std::error_code error;
-  if (trace.result_step && fs::exists(result, error)) steps[*trace.result_step] = {result};
-  if (!OwnsCheckpoints(spec)) return steps;
-  for (const auto& [step, checkpoint] : ListCheckpoints(CheckpointsOf(spec))) {
-    // The result stands in for a damaged checkpoint of its step.
-    if (!steps.contains(step) || checkpoint.Verify(/*with_optimizer=*/false).ok())
-      steps[step] = {checkpoint.weights(), checkpoint};
-  }
-  return steps;
-}
-
-absl::StatusOr<int64_t> ChooseStep(const std::string& wanted,
-                                   const std::map<int64_t, SavedStep>& saved, const Trace& trace) {
-  if (wanted.empty()) return saved.rbegin()->first;
-  if (absl::EqualsIgnoreCase(wanted, "best")) {
-    std::vector<v1::Evaluation> candidates = trace.evaluations;
-    std::erase_if(candidates, [&](const v1::Evaluation& evaluation) {
-      return !saved.contains(evaluation.step());
-    });
-    if (!candidates.empty()) return std::ranges::max(candidates, {}, EvaluationScore).step();
-    return BadInput(
-        "--step best: none of the run's saved steps was evaluated; give the run an `eval` section");
-  }
-  if (int64_t step = 0; absl::SimpleAtoi(wanted, &step) && saved.contains(step)) return step;
-  const auto steps = std::views::keys(saved);
-  return BadInput("--step must be best or a saved step (",
-                  absl::StrJoin(steps.begin(), steps.end(), ", "), "), not ", Quoted(wanted));
-}
 
 // Lines of token ids to measure a merge on: the data's first rows or, without them, random ones.
 std::string SampleTokens(v1::RunSpec spec) {
@@ -79,7 +37,7 @@ std::string SampleTokens(v1::RunSpec spec) {
     }
   };
   if (inputs.ok()) add(inputs->examples);
-  if (inputs.ok()) add(inputs->train.dataset);
+  if (inputs.ok() && !inputs->train.empty()) add(inputs->train.front().dataset);
   if (lines.empty())
     std::cerr << "the run's data cannot be read, so the merge is measured on random tokens\n";
   return lines;
@@ -112,14 +70,8 @@ absl::Status ExportCommand(const ExportArguments& arguments) {
     return BadInput(out.string(), " exists, and is left alone; name a new or empty folder");
   }
 
-  HONE_ASSIGN_OR_RETURN(const Trace trace, ReadTrace(folder.trace()));
-  const std::map<int64_t, SavedStep> saved = ListSavedSteps(spec, trace);
-  if (saved.empty()) return BadInput(arguments.run, " has no checkpoint and no result");
-  HONE_ASSIGN_OR_RETURN(const int64_t step, ChooseStep(arguments.step, saved, trace));
-  const SavedStep& source = saved.at(step);
-  if (source.checkpoint)
-    HONE_RETURN_IF_ERROR(source.checkpoint->Verify(/*with_optimizer=*/false).status());
-  std::cerr << "exporting the weights of step " << step << "\n";
+  HONE_ASSIGN_OR_RETURN(const SavedStep source, FindSavedStep(spec, arguments.step));
+  std::cerr << "exporting the weights of step " << source.step << "\n";
   const std::string samples = merge ? SampleTokens(spec) : "";
 
   const fs::path partial = PartialPath(out);

@@ -98,7 +98,7 @@ absl::Status BenchCommand(const std::string& shape_name, const std::string& work
                           std::span<const std::string> overrides, bool json) {
   HONE_ASSIGN_OR_RETURN(const ModelShape shape, FindShape(shape_name));
   HONE_ASSIGN_OR_RETURN(const Workload workload, FindWorkload(workload_name));
-  HONE_ASSIGN_OR_RETURN(const fs::path temporary, MakeTemporaryFolder());
+  HONE_ASSIGN_OR_RETURN(const fs::path temporary, MakeTemporaryFolder("bench"));
   const absl::Cleanup remover = [&] {
     std::error_code ignored;
     fs::remove_all(temporary, ignored);

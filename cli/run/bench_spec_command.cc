@@ -93,7 +93,7 @@ void PrintText(const Json& result) {
 
 absl::Status BenchSpecCommand(const std::filesystem::path& spec_file,
                               std::span<const std::string> overrides, bool json) {
-  HONE_ASSIGN_OR_RETURN(const std::filesystem::path temporary, MakeTemporaryFolder());
+  HONE_ASSIGN_OR_RETURN(const std::filesystem::path temporary, MakeTemporaryFolder("bench"));
   const absl::Cleanup remover = [&] {
     std::error_code ignored;
     std::filesystem::remove_all(temporary, ignored);

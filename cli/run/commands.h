@@ -16,6 +16,17 @@ enum class Rerun { kRefuse, kResume, kRestart };
 absl::Status RunCommand(const std::filesystem::path& spec_file,
                         std::span<const std::string> overrides, Rerun rerun);
 
+struct EvalArguments {
+  std::string adapter;
+  std::string step;
+  std::string samples;
+};
+
+// hone eval SPEC [key=value ...] [--adapter DIR | --step N|best] [--samples FILE] [--json]
+absl::Status EvalCommand(const std::filesystem::path& spec_file,
+                         std::span<const std::string> overrides, const EvalArguments& arguments,
+                         bool json);
+
 // hone bench SHAPE WORKLOAD [key=value ...] [--json]
 absl::Status BenchCommand(const std::string& shape_name, const std::string& workload_name,
                           std::span<const std::string> overrides, bool json);

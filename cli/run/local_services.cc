@@ -49,7 +49,7 @@ int UsableCores() {
 absl::StatusOr<Address> LocalServices::Start(const LocalOptions& options) {
   HONE_RETURN_IF_ERROR(MakeFolders(RunFolder(spec_.output_dir()).logs()));
   HONE_ASSIGN_OR_RETURN(const Address address, StartOrchestrator(options));
-  HONE_RETURN_IF_ERROR(StartWorkers(address));
+  HONE_RETURN_IF_ERROR(StartWorkers(address, !options.evaluate));
   return address;
 }
 
@@ -64,6 +64,7 @@ absl::StatusOr<Address> LocalServices::StartOrchestrator(const LocalOptions& opt
       .stdout_descriptor = pipe_ends[1]};
   if (options.resume) launch.arguments.emplace_back("--resume");
   if (options.discard_result) launch.arguments.emplace_back("--discard-result");
+  if (options.evaluate) launch.arguments.emplace_back("--evaluate");
   const absl::Status started = StartService(std::string(kOrchestratorName), std::move(launch));
   close(pipe_ends[1]);
   HONE_RETURN_IF_ERROR(started);
@@ -76,7 +77,7 @@ absl::StatusOr<Address> LocalServices::StartOrchestrator(const LocalOptions& opt
   return orchestrator.process->exit_code() == 2 ? BadInput(message) : absl::InternalError(message);
 }
 
-absl::Status LocalServices::StartWorkers(const Address& orchestrator) {
+absl::Status LocalServices::StartWorkers(const Address& orchestrator, bool trains) {
   const int cores = UsableCores();
   const auto start = [&](const std::string& name, const std::string& program, int threads) {
     Launch launch{.program = program,
@@ -91,10 +92,11 @@ absl::Status LocalServices::StartWorkers(const Address& orchestrator) {
     return StartService(name, std::move(launch));
   };
   if (!Samples(spec_)) return start("trainer", "hone-trainer", cores);
-  if (spec_.placement() == v1::PLACEMENT_COLOCATED) return start("worker", "hone-worker", cores);
+  if (trains && spec_.placement() == v1::PLACEMENT_COLOCATED)
+    return start("worker", "hone-worker", cores);
 
   // Processes that compute at the same time share the cores out: OpenMP crawls when oversubscribed.
-  const bool overlapped = spec_.rollout().max_staleness() > 0;
+  const bool overlapped = trains && TrainsOnSamples(spec_) && spec_.rollout().max_staleness() > 0;
   const int trainer_cores = overlapped ? cores / 2 : cores;
   const int rollout_cores = overlapped ? cores - trainer_cores : cores;
   const int replicas = spec_.rollout().replicas();
@@ -102,7 +104,7 @@ absl::Status LocalServices::StartWorkers(const Address& orchestrator) {
     const std::string name = replicas == 1 ? "rollout" : absl::StrCat(kReplicaPrefix, i);
     HONE_RETURN_IF_ERROR(start(name, "hone-rollout", rollout_cores / replicas));
   }
-  return start("trainer", "hone-trainer", trainer_cores);
+  return trains ? start("trainer", "hone-trainer", trainer_cores) : absl::OkStatus();
 }
 
 absl::Status LocalServices::StartService(const std::string& name, Launch launch) {

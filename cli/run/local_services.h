@@ -28,6 +28,7 @@ struct LocalService {
 struct LocalOptions {
   bool resume = false;
   bool discard_result = false;
+  bool evaluate = false;
 };
 
 class LocalServices {
@@ -49,7 +50,7 @@ class LocalServices {
 
  private:
   absl::StatusOr<Address> StartOrchestrator(const LocalOptions& options);
-  absl::Status StartWorkers(const Address& orchestrator);
+  absl::Status StartWorkers(const Address& orchestrator, bool trains);
   absl::Status StartService(const std::string& name, Launch launch);
 
   const v1::RunSpec& spec_;

@@ -43,7 +43,8 @@ size_t TerminalWidth() {
 
 }  // namespace
 
-Progress::Progress(const v1::RunSpec& spec) : spec_(spec), terminal_(isatty(STDERR_FILENO) != 0) {}
+Progress::Progress(const v1::RunSpec& spec, bool trains)
+    : spec_(spec), trains_(trains), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::Show(const v1::Run& run) {
   if (run.has_resumed_step() && !shown_.has_resumed_step()) {
@@ -52,7 +53,8 @@ void Progress::Show(const v1::Run& run) {
     if (run.has_last_evaluation()) *shown_.mutable_last_evaluation() = run.last_evaluation();
   }
   if (run.has_device() && !shown_.has_device()) {
-    Say(absl::StrCat("training ", spec_.model().name(), " on ", run.device()));
+    Say(absl::StrCat(trains_ ? "training " : "evaluating ", spec_.model().name(), " on ",
+                     run.device()));
   }
   const int64_t unseen =
       std::min<int64_t>(run.warning_count() - shown_.warning_count(), run.warnings_size());
@@ -69,14 +71,14 @@ void Progress::Show(const v1::Run& run) {
       Say(StepLine(run));
     }
   } else if (step == run.resumed_step() && terminal_) {
-    const bool evaluating = spec_.has_eval() && !run.has_first_evaluation();
+    const bool evaluating = spec_.has_eval() && (!run.has_first_evaluation() || !trains_);
     SetLiveLine(run.state() == v1::RUN_STATE_STARTING  ? "loading the model"
                 : run.state() != v1::RUN_STATE_RUNNING ? ""
-                : evaluating
-                    ? "evaluating"
-                    : absl::StrCat(Samples(spec_) ? "sampling" : "training", " step ", step + 1));
+                : evaluating ? "evaluating"
+                             : absl::StrCat(TrainsOnSamples(spec_) ? "sampling" : "training",
+                                            " step ", step + 1));
   }
-  if (run.has_last_evaluation() &&
+  if (trains_ && run.has_last_evaluation() &&
       (!shown_.has_last_evaluation() ||
        run.last_evaluation().step() > shown_.last_evaluation().step())) {
     Say(EvalLine(run.last_evaluation()));
@@ -94,9 +96,11 @@ std::string Progress::StepLine(const v1::Run& run) const {
   const int64_t step = run.last_step().step();
   std::string line = absl::StrCat("step ", step);
   if (run.has_total_steps()) absl::StrAppend(&line, "/", run.total_steps());
-  absl::StrAppendFormat(&line, "  %s %.3f  %.0f tokens/s", Samples(spec_) ? "reward" : "loss",
-                        Samples(spec_) ? run.last_step().reward() : run.last_step().loss(),
-                        tokens / seconds);
+  const v1::StepSummary& last = run.last_step();
+  absl::StrAppendFormat(&line, "  %s %.3f  %.0f tokens/s", last.has_reward() ? "reward" : "loss",
+                        last.has_reward() ? last.reward() : last.loss(), tokens / seconds);
+  if (last.unscored_samples() > 0)
+    absl::StrAppend(&line, "  ", last.unscored_samples(), " unscored");
   if (run.has_total_steps()) {
     const double left = (run.total_steps() - step) * seconds / recent_steps_.size();
     absl::StrAppend(&line, "  ", Clock(left), " left");

@@ -12,7 +12,7 @@ namespace hone {
 
 class Progress {
  public:
-  explicit Progress(const v1::RunSpec& spec);
+  Progress(const v1::RunSpec& spec, bool trains);
 
   void Show(const v1::Run& run);
   // A line that stays.
@@ -25,6 +25,7 @@ class Progress {
   void SetLiveLine(std::string line);
 
   const v1::RunSpec& spec_;
+  const bool trains_;
   const bool terminal_;
   v1::Run shown_;
   std::string live_line_;

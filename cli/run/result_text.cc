@@ -47,6 +47,8 @@ void PrintResult(const v1::RunSpec& spec, const v1::Evaluation& first, const v1:
                                  before, after, last.step());
   };
   if (last.has_loss()) print_change("loss", first.loss(), last.loss());
+  if (!spec.environments().empty() && last.has_reward())
+    print_change("reward", first.reward(), last.reward());
   for (const v1::RewardSpec& reward : spec.eval().rewards()) {
     const std::string& name = reward.name();
     if (!first.rewards().contains(name) || !last.rewards().contains(name)) continue;

@@ -11,6 +11,7 @@
 #include "common/spec/load.h"
 #include "common/spec/print.h"
 #include "services/orchestrator/data/run_inputs.h"
+#include "services/orchestrator/rewards/user_code.h"
 
 namespace hone {
 namespace {
@@ -32,7 +33,10 @@ absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rer
       earlier->spec.model().name() == model.name()) {
     model.set_revision(earlier->spec.model().revision());
   }
-  HONE_ASSIGN_OR_RETURN(const RunInputs inputs, OpenRunInputs(spec));
+  HONE_ASSIGN_OR_RETURN(RunInputs inputs, OpenRunInputs(spec));
+  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<UserCode> code,
+                        UserCode::Start(spec, [](const std::string&) {}));
+  inputs.fingerprints.insert(code->fingerprints().begin(), code->fingerprints().end());
   if (!inputs.model.commit.empty()) model.set_revision(inputs.model.commit);
   if (earlier) {
     HONE_ASSIGN_OR_RETURN(const bool done,

@@ -36,11 +36,11 @@ bool IsReplica(const std::string& service) { return service.starts_with(kReplica
 
 class Supervisor {
  public:
-  Supervisor(const v1::RunSpec& spec, Mailbox<Event>& events)
+  Supervisor(const v1::RunSpec& spec, bool trains, Mailbox<Event>& events)
       : spec_(spec),
         folder_(spec.output_dir()),
         events_(events),
-        progress_(spec),
+        progress_(spec, trains),
         services_(spec, [&events](const std::string& name) { events.Push(ServiceExited{name}); }) {}
 
   LocalRunOutcome Run(const LocalOptions& options) {
@@ -178,7 +178,7 @@ LocalRunOutcome RunLocally(const v1::RunSpec& spec, const LocalOptions& options)
   // A closed pipe, as in `hone run ... 2>&1 | head`, must not cost the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);  // if it was inherited as ignored, exit statuses would be lost
-  return Supervisor(spec, events).Run(options);
+  return Supervisor(spec, !options.evaluate, events).Run(options);
 }
 
 }  // namespace hone

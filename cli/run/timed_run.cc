@@ -29,11 +29,11 @@ int64_t OwnPeakMemoryBytes() {
 
 }  // namespace
 
-absl::StatusOr<fs::path> MakeTemporaryFolder() {
+absl::StatusOr<fs::path> MakeTemporaryFolder(const std::string& command) {
   std::error_code error;
   const fs::path parent = fs::temp_directory_path(error);
   if (error) return BadInput("TMPDIR: ", error.message());
-  std::string name = fs::absolute(parent / "hone-bench-XXXXXX").string();
+  std::string name = fs::absolute(parent / ("hone-" + command + "-XXXXXX")).string();
   if (mkdtemp(name.data()) == nullptr) return absl::ErrnoToStatus(errno, "cannot create " + name);
   return name;
 }

@@ -19,7 +19,7 @@ struct TimedRun {
 };
 
 // The caller removes it.
-absl::StatusOr<std::filesystem::path> MakeTemporaryFolder();
+absl::StatusOr<std::filesystem::path> MakeTemporaryFolder(const std::string& command);
 
 // The spec is resolved, and its run folder is new or empty.
 absl::StatusOr<TimedRun> TimeRun(const v1::RunSpec& spec);

@@ -8,10 +8,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "common/base/files.h"
-#include "common/base/json.h"
 #include "common/base/status.h"
 #include "google/protobuf/json/json.h"
 
@@ -27,26 +27,19 @@ Json Event(std::string_view name) {
   return {{"event", name}, {"time", absl::ToUnixMicros(absl::Now()) / 1e6}};
 }
 
-// Protobuf's own JSON would put each int64 in quotes.
-template <typename Summary>
-std::string SummaryLine(std::string_view event, const Summary& summary) {
+std::string SummaryLine(std::string_view event, const google::protobuf::Message& summary) {
   Json line = Event(event);
-  const auto& reflection = *Summary::GetReflection();
-  std::vector<const FieldDescriptor*> fields;
-  reflection.ListFields(summary, &fields);
-  for (const FieldDescriptor* field : fields) {
-    const std::string key(field->name());
-    if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
-      line[key] = reflection.GetInt64(summary, field);
-    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
-      line[key] = reflection.GetDouble(summary, field);
-    }
-  }
-  if (!summary.rewards().empty()) {
-    line["rewards"] =
-        std::map<std::string, double>(summary.rewards().begin(), summary.rewards().end());
-  }
+  line.update(SummaryJson(summary));
   return DumpJson(line);
+}
+
+// The hashes of what an evaluation reads.
+Json HeldOutInputs(const Json& hashes) {
+  Json held_out = Json::object();
+  for (const auto& [key, hash] : hashes.items()) {
+    if (key.starts_with("eval.data") || absl::StrContains(key, "eval_data")) held_out[key] = hash;
+  }
+  return held_out;
 }
 
 absl::Status ReadLine(const std::string& text, Trace& trace) try {
@@ -109,8 +102,7 @@ absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path
       absl::StrAppend(&kept, text, "\n");
     if (Member(old, "event") != "run_start") continue;
     line["time"] = Member(old, "time");
-    comparable =
-        Member(Member(old, "sha256"), "eval.data.path") == Member(line["sha256"], "eval.data.path");
+    comparable = HeldOutInputs(Member(old, "sha256")) == HeldOutInputs(line["sha256"]);
     if (Member(old, "resumed").is_array()) line["resumed"] = old["resumed"];
   }
   if (resumed_step) line["resumed"].push_back(*resumed_step);
@@ -154,10 +146,48 @@ absl::Status TraceWriter::Append(const std::string& line) {
   return absl::ErrnoToStatus(errno != 0 ? errno : EIO, "cannot write " + path_.string());
 }
 
-double EvaluationScore(const v1::Evaluation& evaluation) {
-  if (!evaluation.has_trained_tokens()) return evaluation.reward();
-  // A loss that is not finite is null in the trace.
-  return evaluation.has_loss() && std::isfinite(evaluation.loss()) ? -evaluation.loss() : -HUGE_VAL;
+// Protobuf's own JSON would put each int64 in quotes.
+Json SummaryJson(const google::protobuf::Message& summary) {
+  const auto value_of = [](const google::protobuf::Message& message, const FieldDescriptor* field) {
+    const google::protobuf::Reflection& access = *message.GetReflection();
+    if (field->message_type() != nullptr) return SummaryJson(access.GetMessage(message, field));
+    return field->cpp_type() == FieldDescriptor::CPPTYPE_INT64
+               ? Json(access.GetInt64(message, field))
+               : Json(access.GetDouble(message, field));
+  };
+  const google::protobuf::Reflection& access = *summary.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  access.ListFields(summary, &fields);
+  Json object = Json::object();
+  for (const FieldDescriptor* field : fields) {
+    std::map<std::string, Json> sorted;
+    for (int i = 0; field->is_map() && i < access.FieldSize(summary, field); ++i) {
+      const google::protobuf::Message& entry = access.GetRepeatedMessage(summary, field, i);
+      sorted[entry.GetReflection()->GetString(entry, field->message_type()->map_key())] =
+          value_of(entry, field->message_type()->map_value());
+    }
+    object[std::string(field->name())] = field->is_map() ? Json(sorted) : value_of(summary, field);
+  }
+  return object;
+}
+
+double EvaluationScore(const v1::Evaluation& evaluation, const std::string& metric) {
+  const auto look_up = [](const auto& values, std::string_view name) {
+    return values.contains(name) ? values.at(name) : NAN;
+  };
+  // A value that is not finite is null in the trace, and so absent once read.
+  double score = NAN;
+  if (metric == "loss" ||
+      (metric.empty() && !evaluation.has_mean_tokens() && evaluation.has_trained_tokens())) {
+    if (evaluation.has_loss()) score = -evaluation.loss();
+  } else if (metric.empty() || metric == "reward") {
+    if (evaluation.has_reward()) score = evaluation.reward();
+  } else if (metric.starts_with("pass@")) {
+    score = look_up(evaluation.pass_at(), absl::StripPrefix(metric, "pass@"));
+  } else {
+    score = look_up(evaluation.rewards(), metric);
+  }
+  return std::isfinite(score) ? score : -HUGE_VAL;
 }
 
 absl::StatusOr<Trace> ReadTrace(const std::filesystem::path& path) {

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/artifacts/checkpoint.h"
+#include "common/base/json.h"
 #include "hone/v1/runs.pb.h"
 #include "hone/v1/spec.pb.h"
 
@@ -51,8 +52,11 @@ struct Trace {
   int64_t last_step() const { return steps.empty() ? 0 : steps.back().step(); }
 };
 
-// Higher is better: the reward or, in SFT, the negated loss.
-double EvaluationScore(const v1::Evaluation& evaluation);
+// A StepSummary or an Evaluation, as the trace has it.
+Json SummaryJson(const google::protobuf::Message& summary);
+
+// By `eval.metric`. Higher is better, so a loss is negated.
+double EvaluationScore(const v1::Evaluation& evaluation, const std::string& metric);
 
 // A last line that a crash cut short is left out.
 absl::StatusOr<Trace> ReadTrace(const std::filesystem::path& path);

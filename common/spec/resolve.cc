@@ -1,5 +1,6 @@
 #include "common/spec/resolve.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -8,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "common/base/status.h"
 #include "common/spec/schema.h"
+#include "common/spec/task_specs.h"
 #include "common/spec/validate.h"
 
 namespace hone {
@@ -28,7 +30,8 @@ void NameRewards(google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards) {
   for (v1::RewardSpec& reward : rewards) {
     const auto* type = v1::RewardType_descriptor()->FindValueByNumber(reward.type());
     if (!reward.name().empty() || type == nullptr) continue;
-    const std::string word = EnumWord(*type);
+    const std::string& path = reward.import_path();
+    const std::string word = path.empty() ? EnumWord(*type) : path.substr(path.rfind('.') + 1);
     do {
       const int count = ++counts[word];
       reward.set_name(count == 1 ? word : absl::StrCat(word, "_", count));
@@ -37,31 +40,30 @@ void NameRewards(google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards) {
 }
 
 void InheritForEval(const v1::RunSpec& spec, v1::EvalSpec& eval) {
-  const v1::DataSpec& train = spec.data();
-  v1::DataSpec& data = *eval.mutable_data();
-  // These are rival ways to say where the prompt is, so setting one replaces all.
-  if (!data.has_prompt_template() && !data.has_prompt_column() && !data.has_text_column()) {
-    if (train.has_text_column()) data.set_text_column(train.text_column());
-    if (train.has_prompt_template()) data.set_prompt_template(train.prompt_template());
-    if (train.has_prompt_column()) data.set_prompt_column(train.prompt_column());
+  if (spec.environments().empty()) {
+    InheritRowFormat(spec.data(), *eval.mutable_data());
+    if (eval.rewards().empty() && !IsSupervised(spec)) *eval.mutable_rewards() = spec.rewards();
   }
-  if (!data.has_answer_column() && train.has_answer_column()) {
-    data.set_answer_column(train.answer_column());
-  }
-  if (!data.has_system_prompt() && train.has_system_prompt()) {
-    data.set_system_prompt(train.system_prompt());
-  }
-  if (IsSupervised(spec)) return;
-  if (eval.rewards().empty()) *eval.mutable_rewards() = spec.rewards();
   NameRewards(*eval.mutable_rewards());
-  if (!eval.has_max_tokens()) eval.set_max_tokens(spec.rollout().max_tokens());
+  if (eval.has_max_tokens() || !Samples(spec)) return;
+  const int tokens = spec.rollout().max_tokens();
+  eval.set_max_tokens(IsSupervised(spec) ? std::min(tokens, spec.model().seq_len() / 2) : tokens);
+}
+
+void KeepInOrder(v1::DataSpec& held_out) {
+  if (!held_out.has_shuffle()) held_out.set_shuffle(false);
 }
 
 }  // namespace
 
 absl::Status Resolve(v1::RunSpec& spec) {
-  if (spec.has_eval() && !spec.eval().data().has_shuffle()) {
-    spec.mutable_eval()->mutable_data()->set_shuffle(false);
+  if (spec.has_eval()) KeepInOrder(*spec.mutable_eval()->mutable_data());
+  for (v1::EnvironmentSpec& environment : *spec.mutable_environments()) {
+    if (environment.has_eval_data()) KeepInOrder(*environment.mutable_eval_data());
+    if (environment.has_data() && !environment.data().has_seed()) {
+      environment.mutable_data()->set_seed(spec.seed());
+    }
+    NameRewards(*environment.mutable_rewards());
   }
   if (!spec.optim().has_betas2()) {
     if (spec.optim().type() == v1::OPTIMIZER_TYPE_MUON) spec.mutable_optim()->set_betas2(0.95);
@@ -88,6 +90,9 @@ absl::Status Resolve(v1::RunSpec& spec) {
   }
   if (!spec.data().has_seed()) spec.mutable_data()->set_seed(spec.seed());
   if (!spec.optim().has_lr()) spec.mutable_optim()->set_lr(DefaultRate(spec));
+  if (spec.advantage().filters().empty() && spec.algorithm() == v1::ALGORITHM_GRPO) {
+    spec.mutable_advantage()->add_filters(v1::FILTER_ZERO_ADVANTAGE);
+  }
   NameRewards(*spec.mutable_rewards());
   if (spec.has_eval()) InheritForEval(spec, *spec.mutable_eval());
   return Validate(spec);

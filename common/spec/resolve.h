@@ -11,7 +11,7 @@ namespace hone {
 // Idempotent, and reads no file. Afterwards these are set: `name`, `output_dir` (absolute),
 // RL's `model.thinking` (true or false), `data.seed`, `optim.lr`, each reward's unique `name`, and
 // with `eval` the data settings that it inherits and, in RL, its `rewards` and `max_tokens`. SFT
-// gets `epochs` unless it has `max_steps`.
+// gets `epochs` unless it has `max_steps`. What `environments` inherit is left to task_specs.h.
 //
 // These stay as they were, so test their presence: `max_steps`, `epochs`, `max_micro_batch_tokens`,
 // `model.lora`, `rollout.max_inflight_groups`, `eval` and `eval.interval`. `auto` stays in
@@ -22,9 +22,13 @@ inline constexpr char kAllLinear[] = "all-linear";
 
 inline bool IsSupervised(const v1::RunSpec& spec) { return spec.algorithm() == v1::ALGORITHM_SFT; }
 
-// Whether the run has rollout servers.
-inline bool Samples(const v1::RunSpec& spec) {
+inline bool TrainsOnSamples(const v1::RunSpec& spec) {
   return !IsSupervised(spec) && !spec.data().has_fake();
+}
+
+// Whether the run has rollout servers. SFT has them for `eval.rewards`.
+inline bool Samples(const v1::RunSpec& spec) {
+  return TrainsOnSamples(spec) || !spec.eval().rewards().empty();
 }
 
 // Tells a `tokenizer.chat_template` that is Jinja text from one that is a file's path.

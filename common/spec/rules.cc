@@ -9,6 +9,11 @@ namespace hone {
 
 using google::protobuf::Message;
 
+std::string AlgorithmSetting(const v1::RunSpec& spec) {
+  const auto* algorithm = v1::Algorithm_descriptor()->FindValueByNumber(spec.algorithm());
+  return "algorithm " + (algorithm != nullptr ? EnumWord(*algorithm) : "");
+}
+
 void Rules::Unused(const Message& section, std::string_view prefix,
                    std::initializer_list<std::string_view> keys, std::string_view with) {
   const std::unique_ptr<Message> defaults(section.New());

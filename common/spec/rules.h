@@ -38,8 +38,16 @@ class Rules {
   absl::Status status_;
 };
 
+// As in "algorithm grpo".
+std::string AlgorithmSetting(const v1::RunSpec& spec);
+
 // Of the optimizer, its schedule, the adapter, recomputation and checkpoints.
 void CheckTrainer(const v1::RunSpec& spec, Rules& rules);
+// Of `data`, `rewards` and `environments`, and what of them is held out.
+void CheckTasks(const v1::RunSpec& spec, Rules& rules);
+// Of `rollout` and `advantage`.
+void CheckSampling(const v1::RunSpec& spec, Rules& rules);
+void CheckEval(const v1::RunSpec& spec, Rules& rules);
 void CheckLoss(const v1::RunSpec& spec, Rules& rules);
 void CheckRewards(const google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards,
                   const std::string& list_key, Rules& rules);

@@ -18,8 +18,6 @@ namespace {
 
 using google::protobuf::Message;
 
-// Below this, dividing logits by the temperature leaves every token but one with probability 0.
-constexpr double kLowestTemperature = 0.01;
 constexpr int kMostTokens = 1 << 22;
 
 // What YAML cannot say but a message from the wire can: unknown enum numbers, NaN and infinity.
@@ -64,6 +62,7 @@ void CheckRun(const v1::RunSpec& spec, Rules& rules) {
   rules.Require(spec.trace_path().empty() || (spec.has_max_steps() && spec.max_steps() < 10),
                 "trace_path needs max_steps under 10, since the whole trace is held in memory");
   rules.AtLeast("log.interval", spec.log().interval(), 1);
+  rules.Between("python.max_workers", spec.python().max_workers(), 1, 1024);
 
   static const LazyRE2 kVariable = {R"([A-Za-z_]\w*)"};
   static const LazyRE2 kSecret = {R"((?i)(^|_)(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY)$)"};
@@ -94,71 +93,6 @@ void CheckModel(const v1::RunSpec& spec, Rules& rules) {
   }
 }
 
-void CheckData(const v1::DataSpec& data, const std::string& key, Rules& rules) {
-  rules.Require(!data.path().empty(), key,
-                ".path is required: a file, a folder or a hub dataset's id");
-  rules.Require(data.text_column().empty() ||
-                    (data.prompt_template().empty() && data.prompt_column().empty() &&
-                     data.answer_column().empty() && data.system_prompt().empty()),
-                key, ".text_column is trained as it stands, and so does not work with ", key,
-                ".prompt_template, prompt_column, answer_column or system_prompt");
-  rules.Require(data.prompt_template().empty() || data.prompt_column().empty(), key,
-                ".prompt_template and ", key, ".prompt_column both give the prompt; keep one");
-  if (data.has_max_samples()) {
-    rules.AtLeast(key + ".max_samples", static_cast<double>(data.max_samples()), 1);
-  }
-  rules.PlainText(key + ".path", data.path());
-  rules.PlainText(key + ".prompt_template", data.prompt_template());
-  rules.PlainText(key + ".system_prompt", data.system_prompt());
-}
-
-void CheckMaxTokens(std::string_view key, int max_tokens, int seq_len, Rules& rules) {
-  rules.AtLeast(key, max_tokens, 1);
-  rules.Require(max_tokens < seq_len, key, " (", max_tokens, ") must be below model.seq_len (",
-                seq_len, "), which counts the prompt too");
-}
-
-void CheckRollout(const v1::RunSpec& spec, Rules& rules) {
-  const v1::RolloutSpec& rollout = spec.rollout();
-  rules.Between("rollout.prompts_per_step", rollout.prompts_per_step(), 1, 65536);
-  rules.Require(rollout.group_size() != 1, "rollout.group_size 1 does not work with algorithm ",
-                "grpo, which compares the completions of a prompt; use 2 or more");
-  rules.Between("rollout.group_size", rollout.group_size(), 2, 4096);
-  CheckMaxTokens("rollout.max_tokens", rollout.max_tokens(), spec.model().seq_len(), rules);
-  rules.Require(rollout.temperature() >= kLowestTemperature, "rollout.temperature must be ",
-                kLowestTemperature, " or more: below that a group's completions are all the same");
-  rules.Between("rollout.max_staleness", rollout.max_staleness(), 0, 1024);
-  if (rollout.has_max_inflight_groups()) {
-    rules.AtLeast("rollout.max_inflight_groups", rollout.max_inflight_groups(), 1);
-  }
-  rules.Between("rollout.replicas", rollout.replicas(), 1, 64);
-  rules.Require(rollout.replicas() == 1 || spec.placement() == v1::PLACEMENT_SPLIT,
-                "rollout.replicas above 1 does not work with placement colocated; use split");
-}
-
-void CheckEval(const v1::RunSpec& spec, Rules& rules) {
-  const v1::EvalSpec& eval = spec.eval();
-  rules.Require(!eval.data().has_fake(), "eval.data.fake does not exist for evaluation; remove it");
-  CheckData(eval.data(), "eval.data", rules);
-  constexpr std::string_view kInOrder =
-      " does nothing, since an evaluation takes every row in the file's order; remove it";
-  rules.Require(!eval.data().shuffle(), "eval.data.shuffle true", kInOrder);
-  rules.Require(!eval.data().has_seed(), "eval.data.seed", kInOrder);
-  if (eval.has_interval()) rules.AtLeast("eval.interval", eval.interval(), 1);
-  if (IsSupervised(spec)) {
-    return rules.Unused(eval, "eval.", {"rewards", "group_size", "temperature", "max_tokens"},
-                        "algorithm sft, whose evaluation is the held-out loss");
-  }
-  rules.Unused(eval.data(), "eval.data.", {"text_column"}, "algorithm grpo");
-  CheckRewards(eval.rewards(), "eval.rewards", rules);
-  rules.Between("eval.group_size", eval.group_size(), 1, 4096);
-  rules.Require(eval.temperature() == 0 || eval.temperature() >= kLowestTemperature,
-                "eval.temperature must be 0 for greedy, or ", kLowestTemperature, " or more");
-  rules.Require(eval.temperature() > 0 || eval.group_size() == 1,
-                "eval.group_size above 1 needs eval.temperature above 0, or all are the same");
-  CheckMaxTokens("eval.max_tokens", eval.max_tokens(), spec.model().seq_len(), rules);
-}
-
 void CheckFakeData(const v1::RunSpec& spec, Rules& rules) {
   rules.Between("data.fake.batch_size", spec.data().fake().batch_size(), 1, 65536);
   rules.Unused(spec, "", {"eval"}, "data.fake");
@@ -167,19 +101,16 @@ void CheckFakeData(const v1::RunSpec& spec, Rules& rules) {
 }
 
 void CheckAlgorithm(const v1::RunSpec& spec, Rules& rules) {
-  if (Samples(spec)) {
-    CheckRewards(spec.rewards(), "rewards", rules);
-    CheckRollout(spec, rules);
-  }
+  if (TrainsOnSamples(spec)) CheckSampling(spec, rules);
   if (IsSupervised(spec)) {
     rules.Unused(spec.model().debug(), "model.debug.", {"shortest_completion"}, "algorithm sft");
     rules.Between("batch_size", spec.batch_size(), 1, 1 << 20);
-    rules.Unused(spec, "", {"rewards", "rollout", "advantage", "loss", "weight_broadcast"},
+    rules.Unused(spec, "", {"rewards", "environments", "rollout", "advantage", "loss"},
                  "algorithm sft");
+    if (!Samples(spec)) rules.Unused(spec, "", {"weight_broadcast"}, "algorithm sft");
   } else {
     rules.Unused(spec, "", {"batch_size"},
-                 "algorithm grpo, whose batch is rollout.prompts_per_step");
-    rules.Unused(spec.data(), "data.", {"text_column"}, "algorithm grpo");
+                 AlgorithmSetting(spec) + ", whose batch is rollout.prompts_per_step");
     CheckLoss(spec, rules);
   }
 }
@@ -191,7 +122,7 @@ absl::Status Validate(const v1::RunSpec& spec) {
   CheckWireValues(spec, "", rules);
   CheckRun(spec, rules);
   CheckModel(spec, rules);
-  spec.data().has_fake() ? CheckFakeData(spec, rules) : CheckData(spec.data(), "data", rules);
+  spec.data().has_fake() ? CheckFakeData(spec, rules) : CheckTasks(spec, rules);
   CheckAlgorithm(spec, rules);
   CheckTrainer(spec, rules);
   if (spec.has_eval()) CheckEval(spec, rules);

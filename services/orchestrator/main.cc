@@ -36,12 +36,50 @@ absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file) {
   return spec;
 }
 
+// With no trainer to publish an adapter, the servers read it themselves.
+v1::LoadRun WhatToLoad(const v1::RunSpec& spec, bool evaluate) {
+  v1::LoadRun load;
+  *load.mutable_spec() = spec;
+  if (!evaluate) return load;
+  if (const std::string& adapter = spec.model().lora().adapter_path(); !adapter.empty()) {
+    load.set_adapter_path(adapter);
+  }
+  load.mutable_spec()->mutable_model()->clear_lora();
+  return load;
+}
+
+// Workers that dial in meanwhile load the model while the data is read.
+absl::StatusOr<v1::Run> Run(const v1::RunSpec& spec, const Options& options, RunInbox& inbox,
+                            WorkerPool& pool, Recorder& recorder, RunStatus& status) {
+  HONE_ASSIGN_OR_RETURN(
+      RunInputs inputs,
+      OpenRunInputs(spec, options.driver.evaluate ? Purpose::kEvaluate : Purpose::kTrain));
+  const auto warn = [&](std::string message) {
+    inbox.Push([&recorder, message = std::move(message)] {
+      recorder.Warn(message);
+      return absl::OkStatus();
+    });
+  };
+  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<UserCode> code, UserCode::Start(spec, warn));
+  inputs.fingerprints.insert(code->fingerprints().begin(), code->fingerprints().end());
+  const std::filesystem::path state_dir = options.state_dir.empty()
+                                              ? RunFolder(spec.output_dir()).state()
+                                              : std::filesystem::path(options.state_dir);
+  HONE_ASSIGN_OR_RETURN(const Rewound start,
+                        recorder.Begin(state_dir, inputs.fingerprints, options.resume));
+  return RunDriver({spec, inputs, start, inbox, pool, *code, recorder, status}, options.driver)
+      .Drive();
+}
+
 absl::StatusOr<v1::Run> Serve(const ServiceFlags& flags, const Options& options, RunInbox& inbox) {
   HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadPinnedSpec(options.spec_file));
+  if (options.driver.evaluate && (!spec.has_eval() || !Samples(spec) || options.resume)) {
+    return BadInput("--evaluate needs a spec whose `eval` has rewards, and no --resume");
+  }
   ApplyLogSpec(spec.log());
   Metrics metrics;
   RunStatus status(spec.name());
-  WorkerPool pool(spec, kLeaseSeconds, metrics,
+  WorkerPool pool(WhatToLoad(spec, options.driver.evaluate), kLeaseSeconds, metrics,
                   [&](WorkerNews news) { inbox.Push(std::move(news)); });
   const auto worker_service = MakeWorkerService(pool);
   const auto run_service = MakeRunService(status, [&] { inbox.Push(CancelRequest{}); });
@@ -50,19 +88,9 @@ absl::StatusOr<v1::Run> Serve(const ServiceFlags& flags, const Options& options,
       ServiceServer::Start(flags, metrics, {worker_service.get(), run_service.get()}));
   std::cout << server->address().ToString() << std::endl;
 
-  // Workers that dial in now load the model while the data is read.
   Recorder recorder(spec, status, metrics);
-  const absl::StatusOr<RunInputs> inputs = OpenRunInputs(spec);
-  const std::filesystem::path state_dir = options.state_dir.empty()
-                                              ? RunFolder(spec.output_dir()).state()
-                                              : std::filesystem::path(options.state_dir);
-  const absl::StatusOr<Rewound> start =
-      inputs.ok() ? recorder.Begin(state_dir, inputs->fingerprints, options.resume)
-                  : inputs.status();
-  const v1::Run run =
-      start.ok()
-          ? RunDriver(spec, *inputs, *start, options.driver, pool, recorder, status).Drive(inbox)
-          : recorder.End(v1::RUN_STATE_FAILED, ToRunError(start.status()));
+  absl::StatusOr<v1::Run> run = Run(spec, options, inbox, pool, recorder, status);
+  if (!run.ok()) run = recorder.End(v1::RUN_STATE_FAILED, ToRunError(run.status()));
   pool.Close();
   server->Shutdown(kShutdownGrace);
   return run;
@@ -80,6 +108,7 @@ int Main(int argc, char** argv) {
        {"--rejoin-seconds", "How long to wait for a rollout server after losing the last",
         &options.driver.rejoin_seconds},
        {"--resume", "Go on from the run's checkpoint, whatever its spec was", &options.resume},
+       {"--evaluate", "Run the spec's evaluation once, with no trainer", &options.driver.evaluate},
        {"--discard-result", "Write no adapter or model, as in a benchmark",
         &options.driver.discard_result}});
   StartLogging("hone-orchestrator", flags.log);

@@ -21,6 +21,12 @@ absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format, const Ch
   HONE_ASSIGN_OR_RETURN(const Conversation prompt, format.ReadPrompt(row, chat));
   HONE_ASSIGN_OR_RETURN(task.prompt, chat ? chats.RenderPrompt(prompt)
                                           : std::string(prompt.messages[0].content.value_or("")));
+  if (chat) {
+    PlainPrompt plain = chats.Plain(prompt);
+    task.messages = std::move(plain.messages);
+    task.tools = std::move(plain.tools);
+    task.variables = std::move(plain.variables);
+  }
   HONE_ASSIGN_OR_RETURN(task.token_ids,
                         tokenizer.Encode(task.prompt, /*add_special_tokens=*/!chat));
   if (task.token_ids.empty()) return BadInput("the prompt has no tokens");
@@ -75,7 +81,7 @@ absl::StatusOr<std::shared_ptr<const Dataset>> Dataset::Open(const v1::DataSpec&
   const ChatFormat* chats =
       parts->options.tokenizer->has_chat_template() ? parts->chats.get() : nullptr;
   const auto check = [&](int64_t number, const Json& row) {
-    if (number == 0) parts->format.emplace(spec, key, row);
+    if (number == 0) parts->format.emplace(spec, key, row, parts->options.rows_are_examples);
     return CheckRow(row, *parts->format, chats, rewards, number == 0);
   };
   HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(spec, key, check));
@@ -96,10 +102,11 @@ bool Dataset::shows_answer() const { return parts_->format->ShowsAnswer(); }
 std::string Dataset::Where(int64_t row) const { return parts_->table->Where(row); }
 
 absl::StatusOr<Task> Dataset::Get(int64_t row) const {
-  HONE_ASSIGN_OR_RETURN(const Json json, parts_->table->Get(row));
+  HONE_ASSIGN_OR_RETURN(Json json, parts_->table->Get(row));
   absl::StatusOr<Task> task = MakeTask(json, *parts_->format, *parts_->chats, parts_->options);
   if (!task.ok()) return WithContext(task.status(), Where(row));
   task->row = row;
+  task->cells = std::move(json);
   return task;
 }
 

@@ -21,6 +21,11 @@ struct Task {
   std::string prompt;  // as the model sees it, chat template included
   std::vector<int32_t> token_ids;
   Reference reference;
+  Json cells;  // the row itself
+  // What the chat template was given. All are null without one.
+  Json messages;
+  Json tools;
+  Json variables;
 };
 
 struct PromptOptions {
@@ -29,6 +34,7 @@ struct PromptOptions {
   int64_t seq_len = 0;
   int64_t vocab = 0;  // the model's
   std::vector<int32_t> stop_token_ids;
+  bool rows_are_examples = false;  // so the last reply is the answer, and no part of the prompt
 };
 
 // Immutable, so threads may share one.

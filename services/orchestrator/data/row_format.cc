@@ -17,6 +17,8 @@ constexpr auto kAnswerNames =
     std::to_array<std::string_view>({"answer", "ground_truth", "final_answer", "solution", "target",
                                      "label", "output", "reward_model.ground_truth"});
 
+constexpr auto kReplyNames = std::to_array<std::string_view>({"completion", "response"});
+
 std::vector<RightAnswer> ReadRightAnswers(const Json& answer) {
   if (answer.is_object()) return {};
   std::vector<RightAnswer> answers;
@@ -34,14 +36,25 @@ absl::Status NeedsTemplate(std::string_view what) {
 
 }  // namespace
 
-RowFormat::RowFormat(v1::DataSpec spec, std::string key, const Json& first_row)
+RowFormat::RowFormat(v1::DataSpec spec, std::string key, const Json& first_row, bool examples)
     : spec_(std::move(spec)),
       key_(std::move(key)),
       prompt_column_(spec_.prompt_column()),
       answer_column_(spec_.answer_column()),
-      template_(spec_.prompt_template(), key_) {
+      template_(spec_.prompt_template(), key_),
+      examples_(examples) {
   if (prompt_column_.empty()) prompt_column_ = FirstColumn(first_row, kPromptNames);
   if (answer_column_.empty()) answer_column_ = FirstColumn(first_row, kAnswerNames);
+  if (answer_column_.empty() && examples_) answer_column_ = FirstColumn(first_row, kReplyNames);
+}
+
+// Null if the row's answer is not a message.
+Json RowFormat::LastReply(const Json& row) const {
+  const Json& cell = Cell(row, answer_column_.empty() ? prompt_column_ : answer_column_);
+  Conversation chat(RowUse::kPrompt);
+  if (!HoldsMessages(cell) || !chat.AddMessages(cell).ok()) return nullptr;
+  const Message& last = chat.messages.back();
+  return last.role == "assistant" && last.content ? Json(*last.content) : Json();
 }
 
 absl::StatusOr<Reference> RowFormat::ReadReference(const Json& row) const {
@@ -52,7 +65,9 @@ absl::StatusOr<Reference> RowFormat::ReadReference(const Json& row) const {
 
 absl::StatusOr<Reference> RowFormat::ReadAnswer(const Json& row) const {
   Reference reference;
-  const Json& answer = Cell(row, answer_column_.empty() ? "answer" : answer_column_);
+  const Json reply = examples_ ? LastReply(row) : Json();
+  const Json& answer =
+      reply.is_null() ? Cell(row, answer_column_.empty() ? "answer" : answer_column_) : reply;
   if (!answer.is_null()) {
     reference.answer = AsText(answer);
     reference.right_answers = ReadRightAnswers(answer);
@@ -91,6 +106,9 @@ absl::Status RowFormat::AddPrompt(const Json& row, bool chat, Conversation& prom
     if (!prompt.AddMessages(cell).ok() || (!meant && prompt.messages.back().role == "assistant")) {
       prompt.messages.clear();
     }
+  }
+  if (examples_ && prompt.messages.size() > 1 && prompt.messages.back().role == "assistant") {
+    prompt.messages.pop_back();
   }
   if (!prompt.messages.empty()) {
     if (prompt.messages.back().role == "assistant") {

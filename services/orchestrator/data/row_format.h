@@ -16,7 +16,8 @@ class RowFormat {
  public:
   // Columns that `spec` does not name are chosen once, from the file's first row. A later row that
   // lacks them is then an error, rather than a row that is quietly read in another way.
-  RowFormat(v1::DataSpec spec, std::string key, const Json& first_row);
+  // With `examples` the rows are SFT's, whose last reply is the answer unless a column gives one.
+  RowFormat(v1::DataSpec spec, std::string key, const Json& first_row, bool examples = false);
 
   absl::StatusOr<Reference> ReadReference(const Json& row) const;
   // The same with no `columns`, which are slow to write out as text.
@@ -32,12 +33,14 @@ class RowFormat {
 
  private:
   absl::Status AddPrompt(const Json& row, bool chat, Conversation& prompt) const;
+  Json LastReply(const Json& row) const;
 
   v1::DataSpec spec_;
   std::string key_;
   std::string prompt_column_;
   std::string answer_column_;
   PromptTemplate template_;
+  bool examples_;
 };
 
 }  // namespace hone

@@ -34,24 +34,6 @@ absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenTokenizer(const v1::RunSpec
   return Tokenizer::Load(folder.path, *text);
 }
 
-// It stops at the first prompt that fits, which also proves the template and the tokenizer.
-absl::Status CheckSomePromptFits(const Dataset& dataset, const std::string& key) {
-  for (int64_t row = 0; row < dataset.size(); ++row) {
-    if (absl::Status status = dataset.Get(row).status(); !IsPromptTooLong(status)) return status;
-  }
-  return BadInput("every prompt of ", key, ".path is too long; raise model.seq_len. ",
-                  dataset.Get(0).status().message());
-}
-
-absl::StatusOr<TaskSource> OpenTasks(
-    const v1::DataSpec& data, const google::protobuf::RepeatedPtrField<v1::RewardSpec>& specs,
-    const std::string& prefix, const PromptOptions& options) {
-  HONE_ASSIGN_OR_RETURN(Rewards rewards, Rewards::Create(specs, prefix + "rewards"));
-  HONE_ASSIGN_OR_RETURN(auto dataset, Dataset::Open(data, prefix + "data", options, rewards));
-  HONE_RETURN_IF_ERROR(CheckSomePromptFits(*dataset, prefix + "data"));
-  return TaskSource{std::move(dataset), std::move(rewards)};
-}
-
 // It stops at the first row with something to train. A large file is sampled, for a limited time.
 absl::Status CheckSomeRowTrains(const Examples& examples, const std::string& key) {
   constexpr int64_t kFewestRows = 1000;
@@ -76,34 +58,45 @@ absl::StatusOr<std::shared_ptr<const Examples>> OpenExamples(const v1::DataSpec&
   return examples;
 }
 
-absl::Status OpenData(const v1::RunSpec& spec, RunInputs& inputs) {
-  PromptOptions options{.tokenizer = inputs.tokenizer,
-                        .seq_len = spec.model().seq_len(),
-                        .vocab = inputs.config.vocab,
-                        .stop_token_ids = inputs.stop_token_ids};
+absl::StatusOr<std::vector<TaskSource>> OpenTasks(std::vector<TaskSpec> specs, RunInputs& inputs) {
+  std::vector<TaskSource> sources;
+  for (TaskSpec& spec : specs) {
+    const std::string key = spec.data_key + ".path";
+    HONE_ASSIGN_OR_RETURN(TaskSource source, TaskSource::Open(std::move(spec), inputs.prompts));
+    if (source.dataset) inputs.fingerprints[key] = source.dataset->fingerprint();
+    sources.push_back(std::move(source));
+  }
+  return sources;
+}
+
+absl::Status OpenData(const v1::RunSpec& spec, Purpose purpose, RunInputs& inputs) {
+  PromptOptions& options = inputs.prompts;
+  options = {.tokenizer = inputs.tokenizer,
+             .seq_len = spec.model().seq_len(),
+             .vocab = inputs.config.vocab,
+             .stop_token_ids = inputs.stop_token_ids,
+             .rows_are_examples = IsSupervised(spec)};
   if (spec.model().thinking() != v1::THINKING_AUTO) {
     options.thinking = spec.model().thinking() == v1::THINKING_TRUE;
   }
-  const v1::EvalSpec& eval = spec.eval();
-  if (IsSupervised(spec)) {
+  if (purpose == Purpose::kTrain && IsSupervised(spec)) {
     HONE_ASSIGN_OR_RETURN(inputs.examples, OpenExamples(spec.data(), "data", options));
     inputs.fingerprints["data.path"] = inputs.examples->fingerprint();
     if (!spec.has_eval()) return absl::OkStatus();
-    HONE_ASSIGN_OR_RETURN(inputs.eval_examples, OpenExamples(eval.data(), "eval.data", options));
+    HONE_ASSIGN_OR_RETURN(inputs.eval_examples,
+                          OpenExamples(spec.eval().data(), "eval.data", options));
     inputs.fingerprints["eval.data.path"] = inputs.eval_examples->fingerprint();
-    return absl::OkStatus();
+  } else if (purpose == Purpose::kTrain) {
+    HONE_ASSIGN_OR_RETURN(inputs.train, OpenTasks(TrainingTasks(spec), inputs));
   }
-  HONE_ASSIGN_OR_RETURN(inputs.train, OpenTasks(spec.data(), spec.rewards(), "", options));
-  inputs.fingerprints["data.path"] = inputs.train.dataset->fingerprint();
-  if (!spec.has_eval()) return absl::OkStatus();
-  HONE_ASSIGN_OR_RETURN(inputs.eval, OpenTasks(eval.data(), eval.rewards(), "eval.", options));
-  inputs.fingerprints["eval.data.path"] = inputs.eval->dataset->fingerprint();
+  if (!Samples(spec)) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(inputs.eval, OpenTasks(EvaluationTasks(spec), inputs));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
+absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose) {
   const absl::StatusOr<ModelFolder> model =
       FetchModel(spec.model().name(), spec.model().revision(), ModelFiles::kMetadata);
   HONE_RETURN_IF_ERROR(WithContext(model.status(), "model.name"));
@@ -119,7 +112,7 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec) {
   inputs.fingerprints = FingerprintModel(spec);
   const auto eos = inputs.tokenizer ? inputs.tokenizer->eos_token_id() : std::nullopt;
   HONE_ASSIGN_OR_RETURN(inputs.stop_token_ids, ReadStopTokens(model->path, eos, config.vocab));
-  if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, inputs));
+  if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, purpose, inputs));
   return inputs;
 }
 

@@ -1,1 +1,1 @@
-hone_library(loop DEPS hone_artifacts hone_data hone_transport)
+hone_library(loop DEPS hone_sampling hone_transport)

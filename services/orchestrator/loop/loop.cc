@@ -1,5 +1,7 @@
 #include "services/orchestrator/loop/loop.h"
 
+#include <cmath>
+
 #include "common/base/status.h"
 #include "common/spec/resolve.h"
 
@@ -8,19 +10,27 @@ namespace hone {
 Loop::Loop(LoopContext context)
     : spec_(context.spec),
       inputs_(context.inputs),
+      record_(context.record),
+      sampler_(context.sampler),
+      evaluator_(spec_, inputs_, sampler_, record_),
       send_(std::move(context.send)),
       on_settled_(std::move(context.on_settled)),
       origin_(context.origin),
       position_(origin_.position),
       sent_step_(position_.step) {}
 
-bool Loop::IsEvaluationDue(bool is_last) const {
-  if (!spec_.has_eval() || (origin_.evaluated && version() == origin_.position.step)) return false;
+bool Loop::IsEvaluationDue(int64_t step, bool is_last) const {
+  if (!spec_.has_eval() || (origin_.evaluated && step == origin_.position.step)) return false;
   const int64_t interval = spec_.eval().interval();
-  return version() == 0 || is_last || (interval > 0 && version() % interval == 0);
+  return step == 0 || is_last || (interval > 0 && step % interval == 0);
 }
 
-void Loop::PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits, StepRecord& record) {
+void Loop::SetTotalSteps(int64_t steps) {
+  record_.SetTotalSteps(steps);
+  sampler_.SetTotalSteps(steps);
+}
+
+void Loop::PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits) {
   if (steps_of_data && origin_.rebatched) {
     position_.data_origin = version() - *steps_of_data * position_.cursor / visits;
   }
@@ -30,18 +40,19 @@ void Loop::PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits, StepR
     planned_steps_ = position_.data_origin + *steps_of_data;
   }
   if (!planned_steps_) return;
-  record.SetTotalSteps(*planned_steps_);
+  SetTotalSteps(*planned_steps_);
   if (const int warmup = spec_.scheduler().warmup_steps();
       warmup > 0 && warmup >= *planned_steps_ - position_.schedule_origin) {
-    record.Warn("the run ends within scheduler.warmup_steps, and so never reaches optim.lr");
+    record_.Warn("the run ends within scheduler.warmup_steps, and so never reaches optim.lr");
   }
 }
 
-void Loop::SendBatch(v1::BatchDelivery delivery) {
+void Loop::SendBatch(v1::BatchDelivery delivery, bool served) {
   sent_path_ = delivery.path();
   v1::WorkerCommand command;
   v1::TrainBatch& train = *command.mutable_train_batch();
   *train.mutable_delivery() = std::move(delivery);
+  train.set_unserved(!served);
   train.set_schedule_step(sent_step_++ - position_.schedule_origin);
   if (planned_steps_)
     train.set_schedule_length(std::max<int64_t>(1, *planned_steps_ - position_.schedule_origin));
@@ -66,6 +77,9 @@ absl::Status Loop::Advance(const v1::BatchTrained& reply, v1::StepSummary& summa
   summary.set_trained_tokens(metrics.trained_tokens());
   summary.set_train_seconds(metrics.seconds());
   if (metrics.has_peak_device_bytes()) summary.set_peak_device_bytes(metrics.peak_device_bytes());
+  for (const auto& [name, value] : metrics.metrics()) {
+    if (std::isfinite(value)) (*summary.mutable_metrics())[name] = value;
+  }
   if (IsSupervised(spec_)) return absl::OkStatus();
   summary.set_mismatch_kl(metrics.mismatch_kl());
   summary.set_masked_fraction(metrics.masked_fraction());

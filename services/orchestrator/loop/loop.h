@@ -10,12 +10,9 @@
 #include "hone/v1/runs.pb.h"
 #include "hone/v1/workers.pb.h"
 #include "services/orchestrator/data/run_inputs.h"
-#include "services/orchestrator/loop/step_record.h"
+#include "services/orchestrator/sampling/evaluator.h"
 
 namespace hone {
-
-// Queues a command for the worker that holds a lease. It never blocks.
-using SendCommand = std::function<void(int64_t worker, v1::WorkerCommand)>;
 
 struct LoopOrigin {
   RunPosition position;
@@ -24,10 +21,12 @@ struct LoopOrigin {
   bool rebatched = false;  // the steps so far took another number of rows
 };
 
-// The spec is resolved. It and the inputs must outlive the loop.
+// The spec is resolved. All that is referred to must outlive the loop.
 struct LoopContext {
   const v1::RunSpec& spec;
   const RunInputs& inputs;
+  RunRecord& record;
+  Sampler& sampler;
   SendCommand send;
   // Called once a step is trained and evaluated, before the trainer is sent another batch.
   std::function<void()> on_settled;
@@ -44,18 +43,12 @@ class Loop {
 
   // A worker is added once it is ready for the run.
   virtual absl::Status SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) = 0;
-  virtual void AddServer(int64_t /*server*/) {}
-  virtual void RemoveServer(int64_t /*server*/) {}
-
   virtual absl::Status OnBatchTrained(const v1::BatchTrained& reply) = 0;
   // A loop ignores the answers to commands that it never sends.
   virtual absl::Status OnBatchEvaluated(const v1::BatchEvaluated& /*reply*/) {
     return absl::OkStatus();
   }
-  virtual absl::Status OnGroupFinished(int64_t /*server*/, v1::GroupFinished /*reply*/) {
-    return absl::OkStatus();
-  }
-  virtual void OnWeightsUpdated(int64_t /*server*/, const v1::WeightsUpdated& /*reply*/) {}
+  virtual absl::Status OnBatchScored(const v1::BatchScored& /*reply*/) { return absl::OkStatus(); }
 
   // Sends no more work. A batch that the trainer already has still counts when it ends.
   virtual void Stop() = 0;
@@ -69,17 +62,22 @@ class Loop {
   int64_t sent_step() const { return sent_step_; }
 
  protected:
-  bool IsEvaluationDue(bool is_last) const;
+  bool IsEvaluationDue(int64_t step, bool is_last) const;
   // The steps that the run should take, if it has a length. They set the schedule's.
   // `visits` and `steps_of_data` are those of all epochs.
-  void PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits, StepRecord& record);
-  void SendBatch(v1::BatchDelivery delivery);
+  void PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits);
+  void SetTotalSteps(int64_t steps);
+  // `served`: the weights that it gives will be sampled.
+  void SendBatch(v1::BatchDelivery delivery, bool served);
   // Moves on to the version in `reply`, adds its metrics to `summary`, and removes the batch's
   // file.
   absl::Status Advance(const v1::BatchTrained& reply, v1::StepSummary& summary);
 
   const v1::RunSpec& spec_;
   const RunInputs& inputs_;
+  RunRecord& record_;
+  Sampler& sampler_;
+  Evaluator evaluator_;
   const SendCommand send_;
   const std::function<void()> on_settled_;
   const LoopOrigin origin_;

@@ -1,1 +1,1 @@
-hone_library(rl DEPS hone_loop hone_rewards hone_text)
+hone_library(rl DEPS hone_loop)

@@ -48,4 +48,23 @@ GroupValues ComputeAdvantages(const GroupValues& rewards, v1::AdvantageScale sca
   return advantages;
 }
 
+std::vector<double> FavourShorter(std::vector<double> rewards, const std::vector<double>& lengths,
+                                  double strength) {
+  double best = 0;
+  for (const double reward : rewards) {
+    if (std::isfinite(reward)) best = std::max(best, reward);
+  }
+  std::vector<size_t> winners;
+  double total = 0;
+  for (size_t i = 0; i < rewards.size(); ++i) {
+    if (best <= 0 || !(std::abs(best - rewards[i]) <= kRoundingTolerance * best)) continue;
+    winners.push_back(i);
+    total += lengths[i];
+  }
+  for (const size_t i : winners) {
+    rewards[i] *= 1 + strength * std::max(0.0, 1 - lengths[i] * winners.size() / total);
+  }
+  return rewards;
+}
+
 }  // namespace hone

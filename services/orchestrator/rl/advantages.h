@@ -14,4 +14,9 @@ using GroupValues = std::vector<std::vector<double>>;  // [groups, completions]
 // sample standard deviation of the rewards in the group or in the whole batch.
 GroupValues ComputeAdvantages(const GroupValues& rewards, v1::AdvantageScale scale);
 
+// Among the completions with a group's highest reward, if that is above 0, those shorter than their
+// mean get up to `strength` times their reward on top.
+std::vector<double> FavourShorter(std::vector<double> rewards, const std::vector<double>& lengths,
+                                  double strength);
+
 }  // namespace hone

@@ -3,17 +3,40 @@
 #include <algorithm>
 
 #include "services/orchestrator/rl/advantages.h"
+#include "services/orchestrator/rl/filters.h"
+#include "services/orchestrator/rl/token_tree.h"
+#include "services/orchestrator/sampling/statistics.h"
 
 namespace hone {
 namespace {
 
-void SetAdvantages(std::span<Group> groups, v1::AdvantageScale scale) {
-  GroupValues rewards;
-  for (const Group& group : groups) {
-    std::vector<double>& row = rewards.emplace_back();
-    for (const Sample& sample : group.samples) row.push_back(sample.score.reward);
+bool Distills(const v1::RunSpec& spec) { return spec.algorithm() == v1::ALGORITHM_DISTILL; }
+
+// What the model and its environment wrote.
+double LengthOf(const Sample& sample) {
+  int64_t tokens = sample.trajectory.token_ids_size();
+  if (!sample.transcript) return tokens;
+  for (const Branch& branch : sample.transcript->branches) {
+    tokens += std::ranges::count(branch.origins, TokenOrigin::kReply);
   }
-  const GroupValues advantages = ComputeAdvantages(rewards, scale);
+  return tokens;
+}
+
+std::vector<double> ShapedRewards(const Group& group, const v1::AdvantageSpec& spec) {
+  std::vector<double> rewards;
+  std::vector<double> lengths;
+  for (const Sample& sample : group.samples) {
+    rewards.push_back(sample.score.reward);
+    lengths.push_back(LengthOf(sample));
+  }
+  return FavourShorter(std::move(rewards), lengths, spec.length_penalty());
+}
+
+void SetAdvantages(std::span<Group> groups, const v1::RunSpec& spec) {
+  if (Distills(spec)) return;
+  GroupValues rewards;
+  for (const Group& group : groups) rewards.push_back(ShapedRewards(group, spec.advantage()));
+  const GroupValues advantages = ComputeAdvantages(rewards, spec.advantage().scale());
   for (size_t g = 0; g < groups.size(); ++g) {
     for (size_t i = 0; i < advantages[g].size(); ++i) {
       groups[g].samples[i].advantage = advantages[g][i];
@@ -21,75 +44,127 @@ void SetAdvantages(std::span<Group> groups, v1::AdvantageScale scale) {
   }
 }
 
+// Against the weights that `step` trains.
 int64_t Staleness(int64_t step, const Group& group) {
   int64_t oldest = step - 1;
-  for (const Sample& sample : group.samples) oldest = std::min(oldest, sample.oldest_version());
+  for (const Sample& sample : group.samples) {
+    oldest = std::min(oldest, sample.oldest_version().value_or(oldest));
+  }
   return step - 1 - oldest;
 }
 
-std::string_view DropReason(int64_t step, const Group& group, const v1::RolloutSpec& rollout) {
-  if (Staleness(step, group) > rollout.max_staleness()) return kDropStale;
-  if (std::ranges::all_of(group.samples, [](const Sample& s) { return s.advantage == 0; })) {
+// The teacher needs no reward.
+bool IsLost(const Group& group, const Sample& sample, const v1::RunSpec& spec) {
+  return Distills(spec) ? sample.failed() : group.IsUnscored(sample);
+}
+
+// Refilling is asked for in order to replace such groups, whatever other terms could use them.
+bool SkipsZeroAdvantage(const Group& group, const v1::RunSpec& spec) {
+  const bool needed = spec.loss().reference_kl() > 0 ||
+                      (spec.loss().ce_weight() > 0 && group.samples.front().transcript);
+  return HasFilter(spec.advantage(), v1::FILTER_ZERO_ADVANTAGE) &&
+         (!needed || spec.advantage().refill());
+}
+
+std::string_view DropReason(int64_t step, const Group& group, const v1::RunSpec& spec) {
+  const auto all = [&](auto&& holds) { return std::ranges::all_of(group.samples, holds); };
+  const auto lost = [&](const Sample& sample) { return IsLost(group, sample, spec); };
+  const auto left_out = [&](const Sample& sample) {
+    return lost(sample) || !sample.filter.empty();
+  };
+  if (Staleness(FirstOfBatch(step, spec), group) > spec.rollout().max_staleness())
+    return kDropStale;
+  if (all(lost)) return kDropFailed;
+  if (SkipsZeroAdvantage(group, spec) &&
+      std::ranges::all_of(group.samples, [](const Sample& s) { return s.advantage == 0; })) {
     return kDropZeroAdvantage;
   }
-  if (rollout.mask_truncated() && std::ranges::all_of(group.samples, &Sample::truncated)) {
+  if (all(left_out)) return kDropFiltered;
+  if (spec.rollout().mask_truncated() &&
+      all([&](const Sample& sample) { return left_out(sample) || sample.truncated(); })) {
     return kDropTruncated;
   }
   return {};
 }
 
-void AddTree(const Group& group, bool mask_truncated, v1::TokenForest& forest) {
-  const int root = forest.segments_size();
-  forest.add_segments()->mutable_token_ids()->Assign(group.task.token_ids.begin(),
-                                                     group.task.token_ids.end());
+void AddTree(const Group& group, const v1::RunSpec& spec, int32_t& samples,
+             v1::TokenForest& forest) {
+  TokenTree tree;
   for (const Sample& sample : group.samples) {
-    v1::Segment& segment = *forest.add_segments();
-    const int length = sample.trajectory.token_ids_size();
-    segment.set_parent(root);
-    *segment.mutable_token_ids() = sample.trajectory.token_ids();
-    *segment.mutable_logprobs() = sample.trajectory.logprobs();
-    segment.mutable_advantages()->Resize(length, sample.advantage);
-    segment.mutable_rl_weights()->Resize(length, mask_truncated && sample.truncated() ? 0 : 1);
+    if (IsLost(group, sample, spec) || !sample.filter.empty()) continue;
+    SampleWeights weights = {.sample = samples++,
+                             .advantage = static_cast<float>(sample.advantage)};
+    if (!spec.rollout().mask_truncated() || !sample.truncated()) {
+      (Distills(spec) ? weights.ref_kl : weights.rl) = 1;
+      if (sample.transcript) weights.ce = spec.loss().ce_weight();
+    }
+    for (const Branch& branch : group.BranchesOf(sample)) tree.Add(branch, weights);
   }
+  std::move(tree).AppendTo(forest, group.environment());
 }
 
 void Summarize(int64_t step, std::span<const Group> groups, v1::StepSummary& summary) {
-  int64_t tokens = 0;
-  int64_t truncated = 0;
+  int64_t filtered = 0;
   int64_t skipped = 0;
   int64_t staleness = 0;
   for (const Group& group : groups) {
     skipped += !group.drop_reason.empty();
     if (group.drop_reason != kDropStale) staleness = std::max(staleness, Staleness(step, group));
-    for (const Sample& sample : group.samples) {
-      tokens += sample.trajectory.token_ids_size();
-      truncated += sample.truncated();
-    }
+    for (const Sample& sample : group.samples) filtered += !sample.filter.empty();
   }
-  const int64_t samples = SetMeanRewards(groups, summary);
+  SummarizeStep(groups, summary);
   summary.set_step(step);
-  summary.set_tokens(tokens);
-  summary.set_truncated_fraction(static_cast<double>(truncated) / samples);
   summary.set_skipped_groups(skipped);
+  summary.set_filtered_samples(filtered);
   summary.set_staleness(staleness);
+  summary.set_generate_seconds(
+      absl::ToDoubleSeconds(std::ranges::max_element(groups, {}, &Group::sampled)->sampled -
+                            std::ranges::min_element(groups, {}, &Group::started)->started));
 }
 
 }  // namespace
 
+int64_t FirstOfBatch(int64_t step, const v1::RunSpec& spec) {
+  return step - (step - 1) % spec.rollout().steps_per_batch();
+}
+
+void Screen(int64_t step, const v1::RunSpec& spec, int64_t vocab, Group& group) {
+  // Only their scale depends on the other groups.
+  SetAdvantages({&group, 1}, spec);
+  for (Sample& sample : group.samples) {
+    sample.filter = FilterThatFires(sample.trajectory, spec.advantage(), vocab);
+  }
+  group.drop_reason = DropReason(step, group, spec);
+}
+
 v1::Batch CutBatch(int64_t step, std::span<Group> groups, const v1::RunSpec& spec,
                    v1::StepSummary& summary) {
-  SetAdvantages(groups, spec.advantage().scale());
+  SetAdvantages(groups, spec);
   v1::Batch batch;
   batch.set_run_id(spec.name());
   batch.set_step(step);
   v1::TokenForest& forest = *batch.mutable_tokens();
   forest.set_temperature(spec.rollout().temperature());
-  for (Group& group : groups) {
-    group.drop_reason = DropReason(step, group, spec.rollout());
-    if (group.drop_reason.empty()) AddTree(group, spec.rollout().mask_truncated(), forest);
+  int32_t samples = 0;
+  for (const Group& group : groups) {
+    if (group.drop_reason.empty()) AddTree(group, spec, samples, forest);
   }
   Summarize(step, groups, summary);
   return batch;
+}
+
+absl::Status SetOldLogprobs(const v1::BatchScored& scored, v1::Batch& batch) {
+  int wanted = 0;
+  for (const v1::Segment& segment : batch.tokens().segments()) wanted += segment.logprobs_size();
+  if (scored.logprobs_size() != wanted) {
+    return absl::InternalError("the trainer scored another batch than it was sent");
+  }
+  auto next = scored.logprobs().begin();
+  for (v1::Segment& segment : *batch.mutable_tokens()->mutable_segments()) {
+    segment.mutable_old_logprobs()->Assign(next, next + segment.logprobs_size());
+    next += segment.logprobs_size();
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace hone

@@ -7,60 +7,48 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "common/artifacts/run_folder.h"
-#include "common/base/stopwatch.h"
 #include "services/orchestrator/loop/loop.h"
-#include "services/orchestrator/rl/evaluator.h"
-#include "services/orchestrator/rl/group.h"
-#include "services/orchestrator/rl/run_record.h"
-#include "services/orchestrator/rl/schedule.h"
-#include "services/orchestrator/rl/task_feed.h"
-#include "services/orchestrator/rl/weight_relay.h"
+#include "services/orchestrator/rl/learning_checks.h"
+#include "services/orchestrator/sampling/task_feed.h"
 
 namespace hone {
 
 class RlLoop final : public Loop {
  public:
-  // The record must outlive the loop.
-  RlLoop(LoopContext context, RunRecord& record);
+  explicit RlLoop(LoopContext context);
 
   absl::Status Start() override;
   absl::Status SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) override;
-  void AddServer(int64_t server) override;
-  void RemoveServer(int64_t server) override;
-  absl::Status OnGroupFinished(int64_t server, v1::GroupFinished reply) override;
-  void OnWeightsUpdated(int64_t server, const v1::WeightsUpdated& reply) override;
   absl::Status OnBatchTrained(const v1::BatchTrained& reply) override;
+  absl::Status OnBatchScored(const v1::BatchScored& reply) override;
   void Stop() override;
   bool done() const override { return trainer_ && version() >= last_step_ && !evaluator_.active(); }
 
  private:
   // From when its groups are issued until it is trained.
   struct Step {
-    std::vector<Group> groups;  // with consecutive ids
+    std::vector<Group> groups;  // those that are scored; in the order of their ids once it is cut
     int64_t unfinished = 0;
-    std::optional<Stopwatch> sampling_time;
-    std::optional<v1::BatchDelivery> delivery;  // once it is cut
+    // Once it is cut it has one of these: the batch that awaits its old log-probs, or the delivery.
+    std::optional<v1::Batch> unshipped;
+    std::optional<v1::BatchDelivery> delivery;
     v1::StepSummary summary;
     int64_t cursor = 0;  // after its groups
-
-    Group& Find(int64_t id) { return groups.at(id - groups.front().id); }
   };
 
+  int64_t LastOfBatch(int64_t step) const;
+  bool OpensBatch(int64_t step) const;
   absl::Status IssueSteps();
-  void Dispatch();
-  void StartGroups();
+  absl::Status Issue(int64_t number, TaskFeed::Draw draw);
+  absl::Status OnScored(int64_t number, Group group);
   absl::Status CutFinishedSteps();
-  void WarnAboutDrops(const Step& step);
+  absl::Status Ship(Step& step, v1::Batch batch) const;
+  absl::Status BeginEvaluation();
+  absl::Status TrainNext();
 
-  RunRecord& record_;
-  const RunFolder folder_;
   const Sampling sampling_;
-  const int64_t lead_;  // steps that sampling may run ahead of training
   TaskFeed feed_;
-  Schedule schedule_;
-  WeightRelay relay_;
-  Evaluator evaluator_;
+  LearningChecks checks_;
 
   // version() <= sent_step() <= cut_ <= issued_ <= last_step_
   int64_t cut_ = version();
@@ -68,9 +56,8 @@ class RlLoop final : public Loop {
   int64_t last_step_ = TaskFeed::kEndless;
 
   std::map<int64_t, Step> steps_;
-  std::optional<Stopwatch> step_time_;
+  std::optional<absl::Time> last_end_;  // of a step or an evaluation
   int64_t next_group_id_ = position_.next_group_id;
-  int64_t empty_batches_in_a_row_ = 0;
 };
 
 }  // namespace hone

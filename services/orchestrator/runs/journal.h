@@ -15,7 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/artifacts/checkpoint.h"
-#include "services/orchestrator/rl/group.h"
+#include "services/orchestrator/sampling/group.h"
 
 struct sqlite3;
 

@@ -64,7 +64,7 @@ absl::Status Recorder::Recall(int64_t step) {
     *run.mutable_last_evaluation() = trace.evaluations.back();
   });
   for (const v1::Evaluation& evaluation : trace.evaluations)
-    scores_[evaluation.step()] = EvaluationScore(evaluation);
+    scores_[evaluation.step()] = EvaluationScore(evaluation, spec_.eval().metric());
   return absl::OkStatus();
 }
 
@@ -125,9 +125,10 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary,
   status_.Update([&](v1::Run& run) { *run.mutable_last_step() = summary; });
   if (summary.step() % spec_.log().interval() == 0) {
     const std::string measures =
-        Samples(spec_) ? absl::StrFormat("reward %.4f, loss %.4g, mismatch_kl %.2g",
-                                         summary.reward(), summary.loss(), summary.mismatch_kl())
-                       : absl::StrFormat("loss %.4f", summary.loss());
+        summary.has_reward()
+            ? absl::StrFormat("reward %.4f, loss %.4g, mismatch_kl %.2g", summary.reward(),
+                              summary.loss(), summary.mismatch_kl())
+            : absl::StrFormat("loss %.4f", summary.loss());
     LogInfo(absl::StrFormat("step %d: %s, %d tokens, %.3f s", summary.step(), measures,
                             summary.tokens(), summary.seconds()));
   }
@@ -138,13 +139,15 @@ void Recorder::ExportMetrics(const v1::StepSummary& summary) {
   metrics_.Counter("hone_run_steps_total", "Optimizer steps finished.").Increment();
   metrics_.Gauge("hone_run_step_seconds", "The last step's wall time.").Set(summary.seconds());
   metrics_.Gauge("hone_run_loss", "The last step's loss.").Set(summary.loss());
-  if (!Samples(spec_)) return;
+  if (!TrainsOnSamples(spec_)) return;
   metrics_.Counter("hone_run_sampled_tokens_total", "Tokens sampled for finished steps.")
       .Increment(summary.tokens());
   metrics_.Counter("hone_run_skipped_groups_total", "Groups left out of their batch.")
       .Increment(summary.skipped_groups());
   metrics_.Counter("hone_run_skipped_prompts_total", "Prompts passed over for being too long.")
       .Increment(summary.skipped_prompts());
+  metrics_.Counter("hone_run_unscored_samples_total", "Samples that got no reward.")
+      .Increment(summary.unscored_samples());
   metrics_.Gauge("hone_run_reward", "The last step's mean reward.").Set(summary.reward());
   metrics_.Gauge("hone_run_mismatch_kl", "The last step's gap between sampler and trainer.")
       .Set(summary.mismatch_kl());
@@ -159,17 +162,21 @@ absl::Status Recorder::EvaluationSampled(int64_t step, std::span<const Group> gr
 
 absl::Status Recorder::Evaluated(const v1::Evaluation& evaluation) {
   HONE_RETURN_IF_ERROR(trace_->Eval(evaluation));
-  scores_[evaluation.step()] = EvaluationScore(evaluation);
-  const std::string measure = evaluation.has_loss() ? "loss" : "reward";
-  const double value = evaluation.has_loss() ? evaluation.loss() : evaluation.reward();
-  metrics_.Gauge("hone_run_eval_" + measure, "The last evaluation's mean " + measure + ".")
-      .Set(value);
+  scores_[evaluation.step()] = EvaluationScore(evaluation, spec_.eval().metric());
+  std::string measures;
+  const auto note = [&](const std::string& measure, double value) {
+    metrics_.Gauge("hone_run_eval_" + measure, "The last evaluation's mean " + measure + ".")
+        .Set(value);
+    absl::StrAppendFormat(&measures, " %s %.4f", measure, value);
+  };
+  if (evaluation.has_loss()) note("loss", evaluation.loss());
+  if (evaluation.has_reward()) note("reward", evaluation.reward());
   status_.Update([&](v1::Run& run) {
     if (!run.has_first_evaluation()) *run.mutable_first_evaluation() = evaluation;
     *run.mutable_last_evaluation() = evaluation;
   });
-  LogInfo(absl::StrFormat("eval after step %d: %s %.4f over %d samples", evaluation.step(), measure,
-                          value, evaluation.samples()));
+  LogInfo("eval after step ", evaluation.step(), ":", measures, " over ", evaluation.samples(),
+          " samples");
   return absl::OkStatus();
 }
 

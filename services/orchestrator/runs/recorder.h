@@ -9,11 +9,11 @@
 #include "common/artifacts/run_folder.h"
 #include "common/artifacts/trace.h"
 #include "common/service/metrics.h"
-#include "services/orchestrator/rl/run_record.h"
 #include "services/orchestrator/runs/checkpointer.h"
 #include "services/orchestrator/runs/journal.h"
 #include "services/orchestrator/runs/rewind.h"
 #include "services/orchestrator/runs/run_status.h"
+#include "services/orchestrator/sampling/run_record.h"
 
 namespace hone {
 

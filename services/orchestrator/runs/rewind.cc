@@ -30,7 +30,12 @@ RunPosition Skipped(RunPosition position, const v1::CheckpointSpec& ckpt) {
 Rewound GoOnFrom(const ResumePoint& point, const v1::RunSpec& spec, const Fingerprints& inputs) {
   Rewound rewound = {.checkpoint = point.folder.root()};
   const v1::RunSpec saved = LoadSpec(point.folder.spec()).value_or(spec);
-  const auto data_of = [](Fingerprints fingerprints) { return fingerprints["data.path"]; };
+  const auto data_of = [](Fingerprints fingerprints) {
+    static const LazyRE2 kTrainingData = {R"((environments\[\d+\]\.)?data\.path)"};
+    std::erase_if(fingerprints,
+                  [](const auto& entry) { return !RE2::FullMatch(entry.first, *kTrainingData); });
+    return fingerprints;
+  };
   v1::CheckpointSpec skips = spec.ckpt();
   if (data_of(point.manifest.inputs) != data_of(inputs) ||
       saved.data().max_samples() != spec.data().max_samples()) {

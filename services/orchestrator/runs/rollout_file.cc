@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/json.h"
@@ -26,26 +27,58 @@ Json AnswerJson(const Reference& reference) {
   return reference.answer_is_structured ? Json::parse(*reference.answer) : Json(*reference.answer);
 }
 
+// What follows the branch's prompt, with the environment's tokens too.
+void AddTokens(const Branch& branch, Json& to) {
+  to["prompt_token_ids"] = branch.prompt;
+  to["token_ids"] = branch.token_ids;
+  to["logprobs"] = branch.logprobs;
+  Json& mask = to["loss_mask"] = Json::array();
+  for (const TokenOrigin origin : branch.origins)
+    mask.push_back(origin == TokenOrigin::kSampled ? 1 : 0);
+}
+
+void AddEpisode(const Transcript& episode, Json& line) {
+  line["prompt"] = episode.prompt;
+  line["turns"] = episode.turns;
+  if (episode.failed) line["failed"] = true;
+  Json& messages = line["messages"] = Json::array();
+  for (const Json* part : {&episode.opening, &episode.later}) {
+    for (const Json& message : *part) messages.push_back(message);
+  }
+  for (const Branch& branch : episode.branches) {
+    AddTokens(branch,
+              &branch == &episode.branches.back() ? line : line["earlier_branches"].emplace_back());
+  }
+}
+
+Json LineOf(const Group& group, const Sample& sample, bool with_advantage) {
+  Json line;
+  line["row"] = group.task.row;
+  if (!group.environment().empty()) line["environment"] = group.environment();
+  line["prompt"] = group.task.prompt;
+  line["completion"] = sample.text;
+  line["answer"] = AnswerJson(group.task.reference);
+  line["reward"] = sample.score.reward;
+  line["rewards"] = Json::object();
+  for (const auto& [name, value] : sample.score.rewards) line["rewards"][name] = value;
+  for (const auto& [name, value] : sample.score.metrics) line["metrics"][name] = value;
+  if (with_advantage) line["advantage"] = sample.advantage;
+  if (!sample.filter.empty()) line["filter"] = sample.filter;
+  line["finish_reason"] = sample.truncated() ? "length" : "stop";
+  line["version"] = sample.oldest_version() ? Json(*sample.oldest_version()) : Json();
+  line["token_ids"] = sample.trajectory.token_ids();
+  line["logprobs"] = sample.trajectory.logprobs();
+  if (sample.transcript) AddEpisode(*sample.transcript, line);
+  return line;
+}
+
 }  // namespace
 
 std::string RolloutLines(std::span<const Group> groups, bool with_advantages) {
   std::string lines;
   for (const Group& group : groups) {
     for (const Sample& sample : group.samples) {
-      Json line;
-      line["row"] = group.task.row;
-      line["prompt"] = group.task.prompt;
-      line["completion"] = sample.text;
-      line["answer"] = AnswerJson(group.task.reference);
-      line["reward"] = sample.score.reward;
-      for (const auto& [name, value] : sample.score.rewards) line["rewards"][name] = value;
-      if (with_advantages) line["advantage"] = sample.advantage;
-      line["finish_reason"] = sample.truncated() ? "length" : "stop";
-      line["version"] = sample.oldest_version();
-      line["token_ids"] = sample.trajectory.token_ids();
-      line["logprobs"] = sample.trajectory.logprobs();
-      lines += DumpJson(line);
-      lines += '\n';
+      absl::StrAppend(&lines, DumpJson(LineOf(group, sample, with_advantages)), "\n");
     }
   }
   return absl::StrReplaceAll(lines, ExtraEscapes());

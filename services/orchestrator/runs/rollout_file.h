@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "services/orchestrator/rl/group.h"
+#include "services/orchestrator/sampling/group.h"
 
 namespace hone {
 

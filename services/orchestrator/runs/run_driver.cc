@@ -6,6 +6,7 @@
 #include "common/service/log.h"
 #include "common/spec/resolve.h"
 #include "common/spec/trained_layout.h"
+#include "services/orchestrator/loop/eval_loop.h"
 #include "services/orchestrator/rl/rl_loop.h"
 #include "services/orchestrator/runs/result.h"
 #include "services/orchestrator/sft/sft_loop.h"
@@ -40,37 +41,50 @@ v1::RunError ToRunError(const absl::Status& status) {
   return error;
 }
 
-RunDriver::RunDriver(const v1::RunSpec& spec, const RunInputs& inputs, const Rewound& start,
-                     DriverOptions options, WorkerPool& pool, Recorder& recorder, RunStatus& status)
-    : spec_(spec),
-      inputs_(inputs),
-      start_(start),
-      restores_(!start.checkpoint.empty() || !StartsAsBase(spec)),
+RunDriver::RunDriver(const RunParts& parts, DriverOptions options)
+    : spec_(parts.spec),
+      inputs_(parts.inputs),
+      start_(parts.start),
+      restores_(!start_.checkpoint.empty() || !StartsAsBase(spec_)),
       options_(options),
-      pool_(pool),
-      recorder_(recorder),
-      status_(status),
-      checkpointer_(spec, inputs, recorder.scores(), start.position.step) {
-  LoopContext context = {spec,
-                         inputs,
-                         std::bind_front(&WorkerPool::Send, &pool),
+      inbox_(parts.inbox),
+      pool_(parts.pool),
+      recorder_(parts.recorder),
+      status_(parts.status),
+      checkpointer_(spec_, inputs_, recorder_.scores(), start_.position.step),
+      sampler_(spec_, inputs_,
+               {std::bind_front(&WorkerPool::Send, &pool_),
+                [&inbox = inbox_](Callback callback) { inbox.Push(std::move(callback)); },
+                parts.code.judge(), parts.code.environments()},
+               recorder_) {
+  LoopContext context = {spec_,
+                         inputs_,
+                         recorder_,
+                         sampler_,
+                         std::bind_front(&WorkerPool::Send, &pool_),
                          [this] { SaveIfDue(/*is_last=*/false); },
-                         {start.position, recorder.scores().contains(start.position.step),
-                          restores_, start.rebatched}};
-  if (Samples(spec)) {
-    loop_ = std::make_unique<RlLoop>(std::move(context), recorder);
+                         {start_.position, recorder_.scores().contains(start_.position.step),
+                          restores_, start_.rebatched}};
+  if (options.evaluate) {
+    loop_ = std::make_unique<EvalLoop>(std::move(context));
+  } else if (TrainsOnSamples(spec_)) {
+    loop_ = std::make_unique<RlLoop>(std::move(context));
   } else {
-    loop_ = std::make_unique<SftLoop>(std::move(context), recorder);
+    loop_ = std::make_unique<SftLoop>(std::move(context));
   }
 }
 
-v1::Run RunDriver::Drive(RunInbox& inbox) {
+v1::Run RunDriver::Drive() {
   for (const std::string& warning : inputs_.warnings) recorder_.Warn(warning);
   if (const absl::Status started = loop_->Start(); !started.ok()) Fail(ToRunError(started));
   while (!outcome_ || exporting_ || checkpointer_.busy()) {
-    auto item = inbox.Pop(kTick);
+    auto item = inbox_.Pop(kTick);
     if (item && std::holds_alternative<CancelRequest>(*item)) {
       Stop(v1::RUN_STATE_CANCELLED);
+    } else if (item && std::holds_alternative<Callback>(*item)) {
+      // What the user's code says of abandoned work cannot change how the run ended.
+      const absl::Status called = std::get<Callback>(*item)();
+      if (!called.ok() && !outcome_) Fail(ToRunError(called));
     } else if (item) {
       WorkerNews& news = std::get<WorkerNews>(*item);
       const absl::Status handled = Handle(news.worker, std::move(news.event));
@@ -88,15 +102,19 @@ absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
   if (event.has_failure()) {
     OnLost(worker, event.failure());
   } else if (event.has_group_finished()) {
-    return loop_->OnGroupFinished(worker.lease, std::move(*event.mutable_group_finished()));
+    return sampler_.OnGroupFinished(worker.lease, std::move(*event.mutable_group_finished()));
+  } else if (event.has_turn_finished()) {
+    return sampler_.OnTurnFinished(worker.lease, event.turn_finished());
   } else if (event.has_weights_updated()) {
-    loop_->OnWeightsUpdated(worker.lease, event.weights_updated());
+    sampler_.OnWeightsUpdated(worker.lease, event.weights_updated());
   } else if (event.has_training_restored() && worker.role == v1::WORKER_ROLE_TRAINER && !trainer_) {
     return OnTrainerReady(worker, event.training_restored().weights());
   } else if (event.has_batch_trained() && from_trainer) {
     return OnTrained(event.batch_trained());
   } else if (event.has_batch_evaluated() && from_trainer) {
     return loop_->OnBatchEvaluated(event.batch_evaluated());
+  } else if (event.has_batch_scored() && from_trainer) {
+    return loop_->OnBatchScored(event.batch_scored());
   } else if (event.has_checkpoint_saved() && from_trainer && checkpointer_.busy()) {
     OnSaved(event.checkpoint_saved());
   } else if (event.has_result_exported() && from_trainer && exporting_) {
@@ -112,12 +130,12 @@ absl::Status RunDriver::OnLoaded(const Worker& worker, const v1::RunLoaded& load
   if (outcome_) return absl::OkStatus();
   const bool is_trainer = worker.role == v1::WORKER_ROLE_TRAINER;
   status_.Update([&](v1::Run& run) {
-    if (!is_trainer || !Samples(spec_)) run.set_state(v1::RUN_STATE_RUNNING);
-    if (is_trainer) run.set_device(loaded.device());
+    if (!is_trainer || !TrainsOnSamples(spec_)) run.set_state(v1::RUN_STATE_RUNNING);
+    if (is_trainer || options_.evaluate) run.set_device(loaded.device());
     if (is_trainer && loaded.has_peak_flops()) run.set_peak_flops(loaded.peak_flops());
   });
   if (!is_trainer) {
-    loop_->AddServer(worker.lease);
+    sampler_.AddServer(worker.lease);
     return absl::OkStatus();
   }
   if (!restores_) return OnTrainerReady(worker, {});
@@ -186,7 +204,7 @@ void RunDriver::OnLost(const Worker& worker, const v1::WorkerFailure& failure) {
     checkpointer_.Abandon();
     return Fail(error);
   }
-  loop_->RemoveServer(worker.lease);
+  sampler_.RemoveServer(worker.lease);
   if (outcome_) return;
   if (failure.bad_input()) return Fail(error);
   last_rollout_loss_ = error;
@@ -194,6 +212,10 @@ void RunDriver::OnLost(const Worker& worker, const v1::WorkerFailure& failure) {
   if (pool_.Has(v1::WORKER_ROLE_ROLLOUT) || options_.rejoin_seconds > 0) {
     recorder_.Warn(absl::StrCat(error.message(), "; its groups go to another server"));
   }
+}
+
+bool RunDriver::Needs(v1::WorkerRole role) const {
+  return role == v1::WORKER_ROLE_ROLLOUT ? Samples(spec_) : !options_.evaluate;
 }
 
 void RunDriver::CheckDeadlines() {
@@ -207,7 +229,7 @@ void RunDriver::CheckDeadlines() {
     Fail(*last_rollout_loss_);
   }
   for (const v1::WorkerRole role : {v1::WORKER_ROLE_TRAINER, v1::WORKER_ROLE_ROLLOUT}) {
-    if (role == v1::WORKER_ROLE_ROLLOUT && !Samples(spec_)) continue;
+    if (!Needs(role)) continue;
     if (outcome_ || pool_.HasEverHad(role) || since_start_.seconds() < options_.join_seconds) {
       continue;
     }
@@ -228,6 +250,7 @@ void RunDriver::Stop(v1::RunState state) {
   outcome_ = state;
   since_stop_.Lap();
   loop_->Stop();
+  sampler_.Stop();
   if (state == v1::RUN_STATE_CANCELLED) {
     LogInfo("cancelling the run");
     status_.Update([](v1::Run& run) { run.set_state(v1::RUN_STATE_CANCELLING); });

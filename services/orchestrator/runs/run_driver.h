@@ -9,6 +9,7 @@
 #include "common/service/mailbox.h"
 #include "services/orchestrator/data/run_inputs.h"
 #include "services/orchestrator/loop/loop.h"
+#include "services/orchestrator/rewards/user_code.h"
 #include "services/orchestrator/runs/recorder.h"
 #include "services/orchestrator/runs/run_status.h"
 #include "services/orchestrator/workers/worker_pool.h"
@@ -16,24 +17,36 @@
 namespace hone {
 
 struct CancelRequest {};
-using RunInbox = Mailbox<std::variant<CancelRequest, WorkerNews>>;
+using RunInbox = Mailbox<std::variant<CancelRequest, WorkerNews, Callback>>;
 
 struct DriverOptions {
   // How long a run goes without a worker that it needs:
   double join_seconds = 120;    // for the first of each role
   double rejoin_seconds = 120;  // after losing the last rollout server
   bool discard_result = false;
+  bool evaluate = false;  // and do not train
 };
 
 v1::RunError ToRunError(const absl::Status& status);
 
+// All must outlive the driver.
+struct RunParts {
+  const v1::RunSpec& spec;
+  const RunInputs& inputs;
+  const Rewound& start;
+  RunInbox& inbox;
+  WorkerPool& pool;
+  UserCode& code;
+  Recorder& recorder;
+  RunStatus& status;
+};
+
 class RunDriver {
  public:
-  RunDriver(const v1::RunSpec& spec, const RunInputs& inputs, const Rewound& start,
-            DriverOptions options, WorkerPool& pool, Recorder& recorder, RunStatus& status);
+  RunDriver(const RunParts& parts, DriverOptions options);
 
   // Returns the run once it has ended.
-  v1::Run Drive(RunInbox& inbox);
+  v1::Run Drive();
 
  private:
   absl::Status Handle(const Worker& worker, v1::WorkerEvent event);
@@ -44,6 +57,7 @@ class RunDriver {
   absl::Status OnTrained(const v1::BatchTrained& trained);
   void SaveIfDue(bool is_last);
   void OnSaved(const v1::CheckpointSaved& saved);
+  bool Needs(v1::WorkerRole role) const;
   void CheckDeadlines();
 
   // Each stops the loop and starts the export, unless that has happened.
@@ -55,10 +69,12 @@ class RunDriver {
   const Rewound& start_;
   const bool restores_;
   const DriverOptions options_;
+  RunInbox& inbox_;
   WorkerPool& pool_;
   Recorder& recorder_;
   RunStatus& status_;
   Checkpointer checkpointer_;
+  Sampler sampler_;
   std::unique_ptr<Loop> loop_;
 
   std::optional<Worker> trainer_;  // once it is ready for a batch

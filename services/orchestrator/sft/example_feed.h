@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "services/orchestrator/data/examples.h"
-#include "services/orchestrator/loop/step_record.h"
+#include "services/orchestrator/sampling/step_record.h"
 
 namespace hone {
 

@@ -2,6 +2,7 @@
 
 #include "common/artifacts/run_folder.h"
 #include "common/base/status.h"
+#include "common/spec/resolve.h"
 #include "common/transport/batch_transport.h"
 #include "services/orchestrator/sft/fake_batch.h"
 
@@ -31,8 +32,8 @@ absl::Status SftLoop::Start() {
     if (examples == nullptr) continue;
     for (const std::string& warning : examples->warnings()) record_.Warn(warning);
   }
-  PlanSteps(steps_of_data, visits, record_);
-  return PrepareNext();
+  PlanSteps(steps_of_data, visits);
+  return Prepare(version() + 1);
 }
 
 absl::StatusOr<v1::BatchDelivery> SftLoop::Ship(v1::TokenForest forest, int64_t step,
@@ -45,19 +46,18 @@ absl::StatusOr<v1::BatchDelivery> SftLoop::Ship(v1::TokenForest forest, int64_t 
                    RunFolder(spec_.output_dir()).batches() / folder);
 }
 
-absl::Status SftLoop::PrepareNext() {
-  const int64_t number = sent_step() + 1;
+absl::Status SftLoop::Prepare(int64_t number) {
   if (spec_.has_max_steps() && number > spec_.max_steps()) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(DrawnBatch batch, feed_ ? feed_->Take(spec_.batch_size())
                                                 : FakeBatch(spec_, inputs_.config.vocab, number));
   if (batch.forest.segments().empty()) {
-    record_.SetTotalSteps(sent_step());
+    SetTotalSteps(number - 1);
     if (training_)
       training_->summary.set_skipped_rows(training_->summary.skipped_rows() +
                                           batch.summary.skipped_rows());
     return absl::OkStatus();
   }
-  if (planned_steps_ && number > *planned_steps_) record_.SetTotalSteps(number);
+  if (planned_steps_ && number > *planned_steps_) SetTotalSteps(number);
   batch.summary.set_step(number);
   const int64_t cursor = feed_ ? feed_->cursor() : 0;
   HONE_RETURN_IF_ERROR(record_.RowsBatched(number, cursor));
@@ -66,15 +66,16 @@ absl::Status SftLoop::PrepareNext() {
   return absl::OkStatus();
 }
 
-absl::Status SftLoop::SetTrainer(int64_t trainer, const v1::PublishedWeights& /*weights*/) {
+absl::Status SftLoop::SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) {
   trainer_ = trainer;
   step_time_.Lap();
-  return EvaluateOrTrain();
+  return EvaluateOrTrain(origin_.restores ? &weights : nullptr);
 }
 
-absl::Status SftLoop::EvaluateOrTrain() {
+absl::Status SftLoop::EvaluateOrTrain(const v1::PublishedWeights* weights) {
   if (stopped_) return absl::OkStatus();
-  if (!IsEvaluationDue(/*is_last=*/!next_)) return TrainNext();
+  if (!IsEvaluationDue(version(), /*is_last=*/!next_)) return TrainNext();
+  if (Samples(spec_)) sampler_.SetVersion(version(), weights);
   const Examples& examples = *inputs_.eval_examples;
   evaluation_.emplace(ExampleFeed(examples, examples.size(), 0,
                                   std::exchange(evaluated_before_, true) ? nullptr : &record_));
@@ -94,6 +95,15 @@ absl::Status SftLoop::EvaluateMore() {
     send_(*trainer_, std::move(command));
     return absl::OkStatus();
   }
+  if (!Samples(spec_)) return EndEvaluation({});
+  HONE_RETURN_IF_ERROR(evaluator_.Begin(version(), std::bind_front(&SftLoop::EndEvaluation, this)));
+  sampler_.Dispatch();
+  return absl::OkStatus();
+}
+
+absl::Status SftLoop::EndEvaluation(const v1::Evaluation& sampled) {
+  v1::Evaluation& result = evaluation_->result;
+  result.MergeFrom(sampled);
   result.set_step(version());
   result.set_loss(evaluation_->loss_sum / result.trained_tokens());
   result.set_seconds(evaluation_->time.seconds());
@@ -114,8 +124,11 @@ absl::Status SftLoop::TrainNext() {
   on_settled_();
   if (!next_) return absl::OkStatus();
   training_ = std::exchange(next_, std::nullopt);
-  SendBatch(std::move(training_->delivery));
-  return PrepareNext();
+  // Only the next batch shows whether this one is the last, which a sampled evaluation must know.
+  const int64_t number = sent_step() + 1;
+  if (Samples(spec_)) HONE_RETURN_IF_ERROR(Prepare(number + 1));
+  SendBatch(std::move(training_->delivery), IsEvaluationDue(number, /*is_last=*/!next_));
+  return Samples(spec_) ? absl::OkStatus() : Prepare(number + 1);
 }
 
 absl::Status SftLoop::OnBatchTrained(const v1::BatchTrained& reply) {
@@ -124,7 +137,7 @@ absl::Status SftLoop::OnBatchTrained(const v1::BatchTrained& reply) {
   position_.cursor = step.cursor;
   step.summary.set_seconds(step_time_.Lap());
   HONE_RETURN_IF_ERROR(record_.StepTrained(step.summary, reply.weights().version()));
-  return EvaluateOrTrain();
+  return EvaluateOrTrain(&reply.weights());
 }
 
 void SftLoop::Stop() {

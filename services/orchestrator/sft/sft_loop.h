@@ -1,4 +1,4 @@
-// The loop of a run that samples nothing: SFT, or any algorithm on `data.fake`.
+// The loop of a run that trains on no samples: SFT, or any algorithm on `data.fake`.
 #pragma once
 
 #include <optional>
@@ -11,8 +11,7 @@ namespace hone {
 
 class SftLoop final : public Loop {
  public:
-  // The record must outlive the loop.
-  SftLoop(LoopContext context, StepRecord& record) : Loop(std::move(context)), record_(record) {}
+  using Loop::Loop;
 
   absl::Status Start() override;
   absl::Status SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) override;
@@ -36,12 +35,12 @@ class SftLoop final : public Loop {
 
   absl::StatusOr<v1::BatchDelivery> Ship(v1::TokenForest forest, int64_t step,
                                          std::string_view folder) const;
-  absl::Status PrepareNext();
-  absl::Status EvaluateOrTrain();
+  absl::Status Prepare(int64_t number);
+  absl::Status EvaluateOrTrain(const v1::PublishedWeights* weights);
   absl::Status EvaluateMore();
+  absl::Status EndEvaluation(const v1::Evaluation& sampled);
   absl::Status TrainNext();
 
-  StepRecord& record_;
   std::optional<ExampleFeed> feed_;  // absent with fake data
   // One batch is made ahead, so that the trainer never waits, and the last is known for the last.
   std::optional<Step> next_;

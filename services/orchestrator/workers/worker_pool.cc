@@ -31,9 +31,9 @@ std::string Worker::Describe() const {
                       name, "'");
 }
 
-WorkerPool::WorkerPool(v1::RunSpec spec, double lease_seconds, Metrics& metrics,
+WorkerPool::WorkerPool(v1::LoadRun load, double lease_seconds, Metrics& metrics,
                        std::function<void(WorkerNews)> on_news)
-    : spec_(std::move(spec)),
+    : load_(std::move(load)),
       lease_seconds_(lease_seconds),
       on_news_(std::move(on_news)),
       trainers_(metrics.Gauge("hone_trainers", "Trainers that hold a lease.")),
@@ -89,7 +89,7 @@ absl::Status WorkerPool::Attach(int64_t lease, std::shared_ptr<CommandStream> st
   }
   found->second.stream = std::move(stream);
   v1::WorkerCommand command;
-  *command.mutable_load_run()->mutable_spec() = spec_;
+  *command.mutable_load_run() = load_;
   SendTo(found->second, std::move(command));
   return absl::OkStatus();
 }
@@ -148,7 +148,7 @@ int64_t WorkerPool::Count(v1::WorkerRole role) const {
 }
 
 void WorkerPool::SendTo(const Member& member, v1::WorkerCommand command) const {
-  command.set_run_id(spec_.name());
+  command.set_run_id(load_.spec().name());
   command.set_lease_epoch(member.worker.lease);
   if (member.stream != nullptr) member.stream->Send(std::move(command));
 }

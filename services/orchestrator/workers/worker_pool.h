@@ -42,8 +42,8 @@ struct WorkerNews {
 
 class WorkerPool {
  public:
-  // Each worker is sent LoadRun as soon as its stream opens. `on_news` must not block.
-  WorkerPool(v1::RunSpec spec, double lease_seconds, Metrics& metrics,
+  // Each worker is sent `load` as soon as its stream opens. `on_news` must not block.
+  WorkerPool(v1::LoadRun load, double lease_seconds, Metrics& metrics,
              std::function<void(WorkerNews)> on_news);
 
   // From the workers.
@@ -74,7 +74,7 @@ class WorkerPool {
   void Remove(int64_t lease, v1::WorkerFailure why);
   void UpdateGauges();
 
-  const v1::RunSpec spec_;
+  const v1::LoadRun load_;
   const double lease_seconds_;
   const std::function<void(WorkerNews)> on_news_;
   prometheus::Gauge& trainers_;

@@ -47,7 +47,7 @@ class WorkerLinkTest : public testing::Test {
   Metrics metrics_;
   Mailbox<WorkerNews> news_;
   Mailbox<absl::Status> endings_;
-  WorkerPool pool_{v1::RunSpec(), /*lease_seconds=*/1, metrics_,
+  WorkerPool pool_{v1::LoadRun(), /*lease_seconds=*/1, metrics_,
                    [this](WorkerNews news) { news_.Push(std::move(news)); }};
   std::shared_ptr<grpc::Service> service_ = MakeWorkerService(pool_);
   std::unique_ptr<ServiceServer> server_ =

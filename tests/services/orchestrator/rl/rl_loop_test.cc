@@ -9,6 +9,8 @@
 #include "common/spec/resolve.h"
 #include "common/transport/batch_transport.h"
 #include "gmock/gmock.h"
+#include "services/orchestrator/rewards/user_code.h"
+#include "services/orchestrator/rl/batch.h"
 #include "tests/support/scratch_folder.h"
 
 namespace hone {
@@ -32,7 +34,7 @@ struct Notes final : RunRecord {
       batched.push_back(group.id);
       for (const Sample& sample : group.samples) {
         tokens.push_back(sample.trajectory.token_ids(0));
-        staleness = std::max(staleness, step - 1 - sample.oldest_version());
+        staleness = std::max(staleness, step - 1 - sample.oldest_version().value());
       }
     }
     return absl::OkStatus();
@@ -69,15 +71,16 @@ class Cluster {
   Cluster(const v1::RunSpec& spec, const RunInputs& inputs, int seed)
       : spec_(spec),
         random_(seed),
-        loop_({spec, inputs,
-               [this](int64_t to, v1::WorkerCommand command) {
-                 workers_.at(to).inbox.push_back(std::move(command));
-               },
-               [this] {
+        code_(UserCode::Start(spec, nullptr).value()),
+        sampler_(spec, inputs,
+                 {std::bind_front(&Cluster::Send, this),
+                  [this](Callback callback) { posted_.push_back(std::move(callback)); },
+                  code_->judge(), code_->environments()},
+                 notes_),
+        loop_({spec, inputs, notes_, sampler_, std::bind_front(&Cluster::Send, this), [this] {
                  EXPECT_EQ(loop_.sent_step(), loop_.version());
                  notes_.settled.push_back(loop_.version());
-               }},
-              notes_) {}
+               }}) {}
 
   Notes Run() {
     EXPECT_EQ(loop_.Start(), absl::OkStatus());
@@ -88,11 +91,17 @@ class Cluster {
       const int dice = random_() % 100;
       if (dice < 3 && workers_.size() < 4) {
         workers_[++last_server_];
-        loop_.AddServer(last_server_);
+        sampler_.AddServer(last_server_);
       } else if (dice < 5 && chosen->first != kTrainer) {
         const int64_t lost = workers_.extract(chosen).key();
-        loop_.RemoveServer(lost);
-      } else if (dice < 60) {
+        sampler_.RemoveServer(lost);
+      } else if (dice < 25 && !posted_.empty()) {
+        // Rewards take any time, so their answers come in any order.
+        std::swap(posted_[random_() % posted_.size()], posted_.back());
+        const Callback callback = std::move(posted_.back());
+        posted_.pop_back();
+        EXPECT_EQ(callback(), absl::OkStatus());
+      } else if (dice < 70) {
         Obey(chosen->first, chosen->second);
       } else {
         FinishAGroup(chosen->first, chosen->second);
@@ -110,6 +119,28 @@ class Cluster {
     std::vector<std::pair<v1::StartGroup, int64_t>> running;  // with the version at its start
   };
 
+  void Send(int64_t to, v1::WorkerCommand command) {
+    if (workers_.contains(to)) workers_.at(to).inbox.push_back(std::move(command));
+  }
+
+  // Its log-probs are the version that gave them.
+  void ScoreBatch(const v1::Batch& batch, int64_t version) {
+    v1::BatchScored reply;
+    reply.set_step(batch.step());
+    for (const v1::Segment& segment : batch.tokens().segments()) {
+      for (int i = 0; i < segment.logprobs_size(); ++i) reply.add_logprobs(version);
+    }
+    EXPECT_EQ(loop_.OnBatchScored(reply), absl::OkStatus());
+  }
+
+  void CheckOldLogprobs(const v1::Batch& batch) const {
+    const int64_t first = FirstOfBatch(batch.step(), spec_);
+    for (const v1::Segment& segment : batch.tokens().segments()) {
+      EXPECT_EQ(segment.old_logprobs_size(), batch.step() == first ? 0 : segment.logprobs_size());
+      EXPECT_THAT(segment.old_logprobs(), testing::Each(first - 1));
+    }
+  }
+
   void Obey(int64_t id, Worker& worker) {
     if (worker.inbox.empty()) return;
     const v1::WorkerCommand command = std::move(worker.inbox.front());
@@ -122,9 +153,13 @@ class Cluster {
       worker.version = weights.version().step();
       v1::WeightsUpdated reply;
       *reply.mutable_version() = weights.version();
-      loop_.OnWeightsUpdated(id, reply);
+      sampler_.OnWeightsUpdated(id, reply);
+    } else if (command.has_score_batch()) {
+      ScoreBatch(ReceiveBatch(command.score_batch().delivery()).value(), worker.version);
     } else {
-      EXPECT_EQ(ReceiveBatch(command.train_batch().delivery()).value().step(), ++worker.version);
+      const v1::Batch batch = ReceiveBatch(command.train_batch().delivery()).value();
+      EXPECT_EQ(batch.step(), ++worker.version);
+      CheckOldLogprobs(batch);
       const fs::path folder = RunFolder(spec_.output_dir()).broadcasts();
       fs::create_directories(folder);
       v1::BatchTrained reply;
@@ -153,9 +188,9 @@ class Cluster {
         span.mutable_version()->set_step(version);
       }
     }
-    EXPECT_EQ(loop_.OnGroupFinished(id, reply), absl::OkStatus());
+    EXPECT_EQ(sampler_.OnGroupFinished(id, reply), absl::OkStatus());
     if (random_() % 10 == 0) {
-      EXPECT_EQ(loop_.OnGroupFinished(id, reply), absl::OkStatus());
+      EXPECT_EQ(sampler_.OnGroupFinished(id, reply), absl::OkStatus());
     }
   }
 
@@ -174,6 +209,9 @@ class Cluster {
   std::map<int64_t, Worker> workers_;
   int64_t last_server_ = kTrainer;
   Notes notes_;
+  std::vector<Callback> posted_;
+  std::unique_ptr<UserCode> code_;
+  Sampler sampler_;
   RlLoop loop_;
 };
 
@@ -217,6 +255,22 @@ TEST_F(RlLoopTest, TrainsEveryGroupOnceWithinTheStalenessBoundWhateverTheWorkers
     stalenesses.insert(notes.staleness);
   }
   EXPECT_THAT(stalenesses, testing::ElementsAre(0, 1, 2));
+}
+
+TEST_F(RlLoopTest, ScoresABatchsLaterStepsBeforeItsFirstIsTrained) {
+  spec_.set_max_steps(7);
+  spec_.mutable_loss()->set_type(v1::LOSS_TYPE_CLIP);
+  const Notes reference = Simulate(spec_, 0);
+  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const int steps = 2 + seed % 3;
+    spec_.mutable_rollout()->set_steps_per_batch(steps);
+    spec_.mutable_rollout()->set_max_staleness(seed % 2);
+    const Notes notes = Simulate(spec_, seed);
+    EXPECT_EQ(notes.batched, reference.issued);
+    EXPECT_GE(notes.staleness, steps - 1);
+    EXPECT_LE(notes.staleness, steps - 1 + seed % 2);
+  }
 }
 
 TEST_F(RlLoopTest, EpochsEndWithAShortStepAndOneLastEvaluation) {

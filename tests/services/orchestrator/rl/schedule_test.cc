@@ -1,4 +1,4 @@
-#include "services/orchestrator/rl/schedule.h"
+#include "services/orchestrator/sampling/schedule.h"
 
 #include "gmock/gmock.h"
 

@@ -1,4 +1,4 @@
-#include "services/orchestrator/rl/weight_relay.h"
+#include "services/orchestrator/sampling/weight_relay.h"
 
 #include <algorithm>
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <set>
 
-#include "services/orchestrator/loop/loop.h"
+#include "services/orchestrator/sampling/links.h"
 
 namespace hone {
 

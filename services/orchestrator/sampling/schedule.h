@@ -26,6 +26,7 @@ class Schedule {
   Schedule(int64_t max_staleness, std::optional<int64_t> max_inflight)
       : max_staleness_(max_staleness), max_inflight_(max_inflight) {}
 
+  // `step` is the first of the group's batch.
   void AddGroup(int64_t group, int64_t step);
   void AddServer(int64_t server) { load_.emplace(server, 0); }
   // Its groups wait for another server, ahead of those of later steps.
@@ -39,6 +40,7 @@ class Schedule {
   std::optional<int64_t> Finish(int64_t server, int64_t group);
 
   std::vector<Assignment> Running() const;
+  bool Runs(int64_t server, int64_t group) const;
 
  private:
   bool MayStart(int64_t step) const;

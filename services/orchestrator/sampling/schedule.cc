@@ -1,4 +1,4 @@
-#include "services/orchestrator/rl/schedule.h"
+#include "services/orchestrator/sampling/schedule.h"
 
 #include <algorithm>
 
@@ -38,11 +38,14 @@ std::vector<Schedule::Assignment> Schedule::Assign() {
   return started;
 }
 
-std::optional<int64_t> Schedule::Finish(int64_t server, int64_t group) {
+bool Schedule::Runs(int64_t server, int64_t group) const {
   const auto found = running_.find(group);
-  if (found == running_.end() || found->second.server != server) return std::nullopt;
-  const int64_t step = found->second.step;
-  running_.erase(found);
+  return found != running_.end() && found->second.server == server;
+}
+
+std::optional<int64_t> Schedule::Finish(int64_t server, int64_t group) {
+  if (!Runs(server, group)) return std::nullopt;
+  const int64_t step = running_.extract(group).mapped().step;
   --load_.at(server);
   if (step == kEvalStep) --unfinished_eval_groups_;
   return step;

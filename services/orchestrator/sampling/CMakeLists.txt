@@ -1,0 +1,1 @@
+hone_library(sampling DEPS hone_artifacts hone_data hone_rewards hone_text)
