@@ -6,7 +6,7 @@ namespace hone {
 
 absl::StatusOr<AdaptedModel> LoadAdapted(std::shared_ptr<const Decoder> frozen,
                                          const TensorSource& base, const AdapterLayout& layout,
-                                         WeightLoader loader, StackSide side) {
+                                         WeightLoader loader, std::optional<StackSide> side) {
   const ModelConfig config = layout.Applied(frozen->config());
   const auto adapts = [&](const std::string& module) { return layout.adapted.contains(module); };
   HONE_ASSIGN_OR_RETURN(

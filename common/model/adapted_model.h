@@ -16,7 +16,7 @@ struct AdaptedModel {
 // `loader.source` gives the adapter's tensors, and `base` those of the frozen model.
 absl::StatusOr<AdaptedModel> LoadAdapted(std::shared_ptr<const Decoder> frozen,
                                          const TensorSource& base, const AdapterLayout& layout,
-                                         WeightLoader loader, StackSide side);
+                                         WeightLoader loader, std::optional<StackSide> side);
 
 // The same tensors, and for the head of a tied model its embedding.
 TensorSource WithHead(TensorSource base, const ModelConfig& model);

@@ -63,13 +63,13 @@ absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
   return adapter;
 }
 
-void Adapter::Attach(const BaseMatrices& base, StackSide side) {
+void Adapter::Attach(const BaseMatrices& base, std::optional<StackSide> side) {
   for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
     for (int index = 0; index < kSiteCount; ++index) {
       AdapterSite& site = layers_[layer][index];
       const std::shared_ptr<const Matrix> matrix = base(layer, static_cast<Site>(index));
       if (site.dora) site.dora->Attach(matrix);
-      if (site.a_value.defined()) site.stacked = matrix->Stack(site.a_value.size(0), side);
+      if (side && site.a_value.defined()) site.stacked = matrix->Stack(site.a_value.size(0), *side);
       if (!site.stacked) continue;
       stacked_from_.push_back(site.a_value);
       stacked_to_.push_back(site.stacked->added_rows);

@@ -52,8 +52,9 @@ class Adapter {
 
   using BaseMatrices = std::function<std::shared_ptr<const Matrix>(int64_t layer, Site site)>;
   // Ties it to one base, which DoRA needs. Each A is also copied beside its base matrix, where that
-  // has room, so that one product serves both. Below suits training, and above sampling.
-  void Attach(const BaseMatrices& base, StackSide side);
+  // has room, so that one product serves both. Below suits training, and above sampling. A
+  // side holds one adapter, so any other gives none.
+  void Attach(const BaseMatrices& base, std::optional<StackSide> side);
   // Call it whenever the weights have changed.
   void Refresh() const;
   // See Dora::ResetMagnitudes. It changes the weights.

@@ -85,7 +85,7 @@ Pass Decoder::BeginPass(Tensor tokens, const Tensor& positions, const Adapter* a
   return pass;
 }
 
-void Decoder::Carry(Adapter& adapter, StackSide side) const {
+void Decoder::Carry(Adapter& adapter, std::optional<StackSide> side) const {
   adapter.Attach([this](int64_t layer, Site site) { return layers_[layer].linear(site).base(); },
                  side);
 }

@@ -57,7 +57,7 @@ class Decoder {
     return {config_.heads, config_.kv_heads, config_.head_dim, backend_.device};
   }
   // See Adapter::Attach.
-  void Carry(Adapter& adapter, StackSide side) const;
+  void Carry(Adapter& adapter, std::optional<StackSide> side) const;
 
   Stream Embed(const Pass& pass) const;
   void EmbedBackward(const Tensor& grad, const Pass& pass) const;

@@ -66,20 +66,23 @@ int64_t ActivationBudget::RecomputedLayers(int64_t tokens) const {
 }
 
 MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
-                      const v1::RunSpec& spec, const DeviceMemory& device) {
-  const RunSizes sizes(model, lora, spec, device.value_bytes, device.gpu);
+                      const v1::RunSpec& spec, const DeviceMemory& device,
+ const std::optional<ModelConfig>& teacher) {
+  const RunSizes sizes(model, lora, teacher, spec, device.value_bytes, device.gpu);
   const int64_t seq_len = spec.model().seq_len();
   const auto usable = static_cast<int64_t>(kUsableShare * static_cast<double>(device.free_bytes));
   const int64_t chunk = spec.model().fused_lm_head_token_chunk_size();
   const int64_t processes = spec.placement() == v1::PLACEMENT_SPLIT ? 1 + sizes.servers() : 1;
   MemoryPlan plan;
-  int64_t taken = sizes.Weights() + sizes.TrainedLogits(chunk) +
+  int64_t taken = sizes.Weights() + sizes.AnchorWeights() + sizes.TrainedLogits(chunk) +
                   (device.gpu ? processes * kGpuProcessBytes : 0);
 
   // A sequence is never split, so the trainer needs room for the longest.
   const int64_t logit_bytes = chunk == 0 ? sizes.TrainedLogits(1) : 0;
-  const int64_t token_bytes = sizes.TrainedToken() + logit_bytes;
-  const int64_t least_token_bytes = sizes.LeastTrainedToken() + logit_bytes;
+  // The teacher's pass is over before the student's begins.
+  const int64_t token_bytes = std::max(sizes.TrainedToken(), sizes.TeacherToken()) + logit_bytes;
+  const int64_t least_token_bytes =
+      std::max(sizes.LeastTrainedToken(), sizes.TeacherToken()) + logit_bytes;
   const int64_t most_tokens = spec.has_max_micro_batch_tokens() ? spec.max_micro_batch_tokens()
                               : device.gpu                      ? kGpuMicroBatchTokens
                                                                 : kCpuMicroBatchTokens;

@@ -7,6 +7,7 @@
 #include "common/spec/optimizer_memory.h"
 #include "common/spec/quantization.h"
 #include "common/spec/resolve.h"
+#include "common/spec/trained_layout.h"
 
 namespace hone {
 namespace {
@@ -21,12 +22,22 @@ double Count(const TensorShapes& shapes) {
   return count;
 }
 
+double FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes) {
+  return Count(ModelTensors(model)) * value_bytes -
+         (nf4 ? Count(Projections(model)) * (value_bytes - kNf4Bytes) : 0);
+}
+
+int64_t LayerValues(const ModelConfig& model) {
+  return 6 * model.hidden + (3 * model.heads + 4 * model.kv_heads) * model.head_dim + 3 * model.mlp;
+}
+
 }  // namespace
 
 RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
-                   const v1::RunSpec& spec, int64_t value_bytes, bool gpu)
+                   const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec, int64_t value_bytes, bool gpu)
     : model_(model),
       lora_(lora),
+      teacher_(teacher),
       spec_(spec),
       value_(value_bytes),
       gpu_(gpu),
@@ -47,12 +58,24 @@ int64_t RunSizes::Weights() const {
   const double trained_each = master + 4 + state + copies * value_;
   if (!lora_) return static_cast<int64_t>(all * trained_each);
 
-  const bool nf4 = IsNf4(spec_, model_);
-  const double frozen =
-      all * value_ - (nf4 ? Count(Projections(model_)) * (value_ - kNf4Bytes) : 0);
+  const double frozen = FrozenBytes(model_, IsNf4(spec_, model_), value_);
   const int64_t processes = spec_.placement() == v1::PLACEMENT_SPLIT ? 1 + servers_ : 1;
   return static_cast<int64_t>(processes * frozen + Count(lora_->Tensors(model_)) * trained_each);
 }
+
+int64_t RunSizes::AnchorWeights() const {
+  double bytes = teacher_ ? FrozenBytes(*teacher_, teacher_->nf4, value_) : 0;
+  if (spec_.loss().reference_kl() > 0 && !(lora_ && StartsAsBase(spec_))) {
+    bytes += Count(lora_ ? lora_->Tensors(model_) : ModelTensors(model_)) * value_;
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+int64_t RunSizes::TrainedLogits(int64_t rows) const {
+  return rows * std::max(model_.vocab * (value_ == 4 ? 4 : 6), teacher_ ? teacher_->vocab * 4 : 0);
+}
+
+int64_t RunSizes::TeacherToken() const { return teacher_ ? LayerValues(*teacher_) * value_ : 0; }
 
 int64_t RunSizes::Page() const {
   const bool fp8 = spec_.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8;
@@ -62,7 +85,7 @@ int64_t RunSizes::Page() const {
 
 int64_t RunSizes::LayerToken() const {
   const int64_t outputs = q_ + 2 * kv_ + 2 * model_.mlp + 2 * model_.hidden;
-  return (6 * model_.hidden + 3 * q_ + 4 * kv_ + 3 * model_.mlp + (dora_ ? outputs : 0)) * value_;
+  return (LayerValues(model_) + (dora_ ? outputs : 0)) * value_;
 }
 
 int64_t RunSizes::RecomputedToken() const {

@@ -13,15 +13,17 @@ namespace hone {
 class RunSizes {
  public:
   RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
-           const v1::RunSpec& spec, int64_t value_bytes, bool gpu);
+           const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec, int64_t value_bytes, bool gpu);
 
   int64_t servers() const { return servers_; }
 
   // Every copy of them, with their gradients and the optimizer's state.
   int64_t Weights() const;
+  // The teacher's, and the copy that `loss.reference_kl` keeps.
+  int64_t AnchorWeights() const;
   int64_t Page() const;
 
-  // These four are for one token. One layer's activations:
+  // These five are for one token. One layer's activations:
   int64_t LayerToken() const;
   // What is left of those when the layer is recomputed whole.
   int64_t RecomputedToken() const;
@@ -29,16 +31,19 @@ class RunSizes {
   int64_t TrainedToken() const;
   // The same where `auto` recomputes everything.
   int64_t LeastTrainedToken() const;
+  // A pass of the teacher.
+  int64_t TeacherToken() const;
 
   int64_t SampledLogits(int64_t rows) const { return rows * model_.vocab * 4; }
-  // With their gradient, which in fp32 takes their place.
-  int64_t TrainedLogits(int64_t rows) const { return rows * model_.vocab * (value_ == 4 ? 4 : 6); }
+  // With their gradient, which in fp32 takes their place. Or the teacher's, if those are more.
+  int64_t TrainedLogits(int64_t rows) const;
 
  private:
   int64_t SelectiveSaving() const;
 
   const ModelConfig& model_;
   const std::optional<AdapterLayout>& lora_;
+  const std::optional<ModelConfig>& teacher_;
   const v1::RunSpec& spec_;
   const int64_t value_;
   const bool gpu_;  // on a CPU, offloading saves nothing

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMostPatterns = 1024;
 constexpr std::array kRunFolderParts = {".",        "adapter", "model",   "merged",     "logs",
-                                        "rollouts", "state",   "batches", "broadcasts", "staging"};
+                                        "rollouts", "state",   "batches", "broadcasts", "staging", "token_exports"};
 
 template <typename Enum>
 std::string Setting(std::string_view key, Enum value) {
@@ -149,6 +149,9 @@ void CheckTrainer(const v1::RunSpec& spec, Rules& rules) {
   CheckAdapter(spec, rules);
   CheckRecomputation(spec, rules);
   CheckCheckpoints(spec, rules);
+  rules.Require(!spec.token_export() || spec.algorithm() != v1::ALGORITHM_SFT,
+                "token_export compares the trainer's log-probs with the sampler's, and algorithm "
+                "sft has no sampler; `hone data` shows its tokens");
 }
 
 }  // namespace hone

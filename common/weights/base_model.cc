@@ -5,6 +5,7 @@
 #include "common/model/adapted_model.h"
 #include "common/model/random_init.h"
 #include "common/spec/quantization.h"
+#include "common/spec/teacher.h"
 #include "common/spec/trained_layout.h"
 #include "common/spec/validate.h"
 #include "common/weights/base_weights.h"
@@ -71,6 +72,10 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   BaseModel base = {.folder = folder.path};
   HONE_ASSIGN_OR_RETURN(base.config, ReadRunModel(spec, base.folder));
   HONE_ASSIGN_OR_RETURN(base.lora, PlanAdapter(spec, base.config));
+  if (HasTeacher(spec)) {
+    HONE_ASSIGN_OR_RETURN(const TeacherFiles teacher, FetchTeacher(spec, ModelFiles::kMetadata));
+    base.teacher = teacher.config;
+  }
   HONE_ASSIGN_OR_RETURN(base.backend, BackendFor(spec, base.lora ? base.lora->rank : 0));
   if (base.backend.device.is_cuda()) {
     at::globalContext().setFloat32MatmulPrecision(PrecisionName(spec.matmul_precision()));
@@ -88,6 +93,20 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   base.source = WithHead(std::move(weights.source), base.config);
   base.quantized = std::move(weights.quantized);
   return base;
+}
+
+absl::StatusOr<BaseModel> OpenTeacher(const v1::RunSpec& spec) {
+  HONE_ASSIGN_OR_RETURN(const TeacherFiles files, FetchTeacher(spec, ModelFiles::kAll));
+  v1::RunSpec exact = spec;
+  exact.mutable_model()->clear_fp8();
+  BaseModel teacher = {.folder = files.folder.path, .config = files.config};
+  HONE_ASSIGN_OR_RETURN(teacher.backend, BackendFor(exact, /*adapter_rank=*/0));
+  HONE_RETURN_IF_ERROR(WithContext(CheckKernelsFit(exact.model(), files.config), "loss.teacher"));
+  HONE_ASSIGN_OR_RETURN(BaseWeights weights, OpenBaseWeights(teacher.folder, files.config,
+                                                             teacher.backend, files.config.nf4));
+  teacher.source = std::move(weights.source);
+  teacher.quantized = std::move(weights.quantized);
+  return teacher;
 }
 
 }  // namespace hone

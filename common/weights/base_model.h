@@ -17,6 +17,7 @@ struct BaseModel {
   TensorSource source;     // dense weights; with `quantized`, the values that it computes with
   MatrixSource quantized;  // set for an NF4 base
   std::optional<AdapterLayout> lora;  // what the run trains; absent for all weights
+  std::optional<ModelConfig> teacher;
 
   v1::RunLoaded Describe() const;
   WeightLoader FrozenLoader() const {
@@ -28,5 +29,8 @@ struct BaseModel {
 
 // Also applies the spec's `matmul_precision` to the process.
 absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec);
+
+// The model of `loss.teacher`, as it is stored, on the run's device and in its type.
+absl::StatusOr<BaseModel> OpenTeacher(const v1::RunSpec& spec);
 
 }  // namespace hone

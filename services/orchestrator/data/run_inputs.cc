@@ -7,6 +7,7 @@
 #include "common/hub/stop_tokens.h"
 #include "common/spec/quantization.h"
 #include "common/spec/resolve.h"
+#include "common/spec/teacher.h"
 #include "common/spec/trained_layout.h"
 #include "services/orchestrator/data/epoch_order.h"
 #include "services/orchestrator/data/model_fingerprints.h"
@@ -32,6 +33,13 @@ absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenTokenizer(const v1::RunSpec
     return BadInput("tokenizer.chat_template: ", chat_template, " holds no Jinja template");
   }
   return Tokenizer::Load(folder.path, *text);
+}
+
+std::string FingerprintTeacher(const ModelFolder& teacher) {
+  if (!teacher.commit.empty()) return teacher.commit;
+  v1::RunSpec as_model;
+  as_model.mutable_model()->set_name(teacher.path.string());
+  return FingerprintModel(as_model)["model.name"];
 }
 
 // It stops at the first row with something to train. A large file is sampled, for a limited time.
@@ -110,6 +118,10 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose
     HONE_ASSIGN_OR_RETURN(inputs.tokenizer, OpenTokenizer(spec, *model));
   }
   inputs.fingerprints = FingerprintModel(spec);
+  if (HasTeacher(spec)) {
+    HONE_ASSIGN_OR_RETURN(const TeacherFiles teacher, CheckTeacher(spec, *model, config));
+    inputs.fingerprints["loss.teacher"] = FingerprintTeacher(teacher.folder);
+  }
   const auto eos = inputs.tokenizer ? inputs.tokenizer->eos_token_id() : std::nullopt;
   HONE_ASSIGN_OR_RETURN(inputs.stop_token_ids, ReadStopTokens(model->path, eos, config.vocab));
   if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, purpose, inputs));
@@ -117,6 +129,7 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose
 }
 
 absl::Status FetchWeights(const v1::RunSpec& spec, const RunInputs& inputs) {
+  if (HasTeacher(spec)) HONE_RETURN_IF_ERROR(FetchTeacher(spec, ModelFiles::kAll).status());
   if (spec.model().debug().random_init()) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const ModelFolder model,
                         FetchModel(spec.model().name(), inputs.model.commit, ModelFiles::kAll));
