@@ -67,7 +67,7 @@ int64_t ActivationBudget::RecomputedLayers(int64_t tokens) const {
 
 MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
                       const v1::RunSpec& spec, const DeviceMemory& device,
- const std::optional<ModelConfig>& teacher) {
+                      const std::optional<ModelConfig>& teacher) {
   const RunSizes sizes(model, lora, teacher, spec, device.value_bytes, device.gpu);
   const int64_t seq_len = spec.model().seq_len();
   const auto usable = static_cast<int64_t>(kUsableShare * static_cast<double>(device.free_bytes));

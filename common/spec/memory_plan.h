@@ -45,6 +45,6 @@ struct MemoryPlan {
 // All the workers of the run are taken to be on this one device.
 MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
                       const v1::RunSpec& spec, const DeviceMemory& device,
- const std::optional<ModelConfig>& teacher = {});
+                      const std::optional<ModelConfig>& teacher = {});
 
 }  // namespace hone

@@ -34,7 +34,8 @@ int64_t LayerValues(const ModelConfig& model) {
 }  // namespace
 
 RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
-                   const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec, int64_t value_bytes, bool gpu)
+                   const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec,
+                   int64_t value_bytes, bool gpu)
     : model_(model),
       lora_(lora),
       teacher_(teacher),

@@ -13,7 +13,8 @@ namespace hone {
 class RunSizes {
  public:
   RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
-           const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec, int64_t value_bytes, bool gpu);
+           const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec, int64_t value_bytes,
+           bool gpu);
 
   int64_t servers() const { return servers_; }
 

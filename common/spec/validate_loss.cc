@@ -45,11 +45,11 @@ void CheckDistillation(const v1::LossSpec& loss, Rules& rules) {
   rules.Require(!loss.teacher().empty(),
                 "algorithm distill needs loss.teacher: a hub id or a folder");
   rules.PlainText("loss.teacher", loss.teacher());
-  rules.Unused(loss, "loss.",
-               {"type", "dppo_mask_low", "dppo_mask_high", "adv_tau", "kl_tau", "ipo_threshold",
-                "clip_low", "clip_high", "ratio", "aggregate", "reference_kl", "import_path",
-                "kwargs"},
-               "algorithm distill, whose loss is the KL to loss.teacher");
+  rules.Unused(
+      loss, "loss.",
+      {"type", "dppo_mask_low", "dppo_mask_high", "adv_tau", "kl_tau", "ipo_threshold", "clip_low",
+       "clip_high", "ratio", "aggregate", "reference_kl", "import_path", "kwargs"},
+      "algorithm distill, whose loss is the KL to loss.teacher");
 }
 
 bool Replies(const v1::EnvironmentSpec& environment) {

@@ -10,8 +10,9 @@ namespace hone {
 namespace {
 
 constexpr int kMostPatterns = 1024;
-constexpr std::array kRunFolderParts = {".",        "adapter", "model",   "merged",     "logs",
-                                        "rollouts", "state",   "batches", "broadcasts", "staging", "token_exports"};
+constexpr std::array kRunFolderParts = {".",          "adapter",  "model",        "merged",
+                                        "logs",       "rollouts", "state",        "batches",
+                                        "broadcasts", "staging",  "token_exports"};
 
 template <typename Enum>
 std::string Setting(std::string_view key, Enum value) {

@@ -9,7 +9,8 @@ MemoryPlan WorkerHost::Plan(const BaseModel& base, const v1::RunSpec& spec) {
   std::call_once(measured_, [&] { free_bytes_ = base.backend.FreeBytes(); });
   return PlanMemory(base.config, base.lora, spec,
                     {free_bytes_, base.backend.value_bytes(), base.backend.device.is_cuda(),
-                     Backend().FreeBytes()}, base.teacher);
+                     Backend().FreeBytes()},
+                    base.teacher);
 }
 
 absl::StatusOr<std::shared_ptr<const Decoder>> WorkerHost::Frozen(const BaseModel& base) {

@@ -1,163 +1,124 @@
 #include "services/trainer/gradients.h"
 
+#include <algorithm>
+
+#include "common/base/status.h"
 #include "services/trainer/activation_stack.h"
-#include "services/trainer/loss/policy_loss.h"
+#include "services/trainer/head_pass.h"
 
 namespace hone {
 namespace {
 
-// The sums stay on the device until the batch ends, so that the host never waits for it.
-enum Sum { kLoss, kEntropy, kMismatchKl, kDropped, kSumCount };
+using MicroBatches = std::span<const MicroBatch>;
 
-// A micro-batch's trained tokens, on the device.
-class TrainedTokens {
- public:
-  TrainedTokens(const GradientJob& job, const MicroBatch& micro)
-      : rows(ToDevice(micro.predicting_rows, job.decoder.backend().device)),
-        targets(ToDevice(micro.targets, rows.device())),
-        chunk(job.spec.model().fused_lm_head_token_chunk_size()),
-        spec_(job.spec.loss()),
-        weights_(ToDevice(micro.weights, rows.device())) {
-    if (chunk == 0) chunk = rows.size(0);
-    if (micro.sampler_logprobs.empty()) return;
-    sampler_logprobs_ = ToDevice(micro.sampler_logprobs, rows.device());
-    advantages_ = ToDevice(micro.advantages, rows.device());
-  }
-
-  // Of the tokens from `begin` on that `logprobs` are for.
-  PolicyTerms Loss(const Tensor& logprobs, int64_t begin) const {
-    const auto part = [&](const Tensor& x) { return x.narrow(0, begin, logprobs.size(0)); };
-    if (sampler_logprobs_.defined()) {
-      return PolicyLoss({logprobs, part(sampler_logprobs_), part(advantages_), part(weights_)},
-                        spec_);
-    }
-    const Tensor grad = -part(weights_);
-    const Tensor none = at::zeros_like(grad);
-    return {.loss = grad * logprobs, .grad = grad, .mismatch_kl = none, .dropped = none};
-  }
-
-  Tensor rows;
-  Tensor targets;
-  int64_t chunk;  // the tokens whose logits exist at once
-
- private:
-  const v1::LossSpec& spec_;
-  Tensor weights_;
-  Tensor sampler_logprobs_;
-  Tensor advantages_;
+// The gradient by one micro-batch's log-probs.
+struct MicroLoss {
+  HeadPass::ChunkGradient of_chunk;  // null if a chunk does not tell
+  std::function<absl::StatusOr<Tensor>(const TokenScores&)> of_all;
+  int64_t divisor = 1;
 };
 
-// The head, the loss and their backward pass. Returns the gradient of the stream.
-Tensor ThroughHead(const GradientJob& job, const MicroBatch& micro, const Stream& stream,
-                   int64_t batch_tokens, const Tensor& sums) {
-  const Backend& backend = job.decoder.backend();
-  const LmHead& head = job.decoder.head();
-  const TrainedTokens tokens(job, micro);
-  const Normed input = head.Norm(stream, tokens.rows);
-  const Tensor normed_slope = at::empty_like(input.normed);
-  std::vector<Tensor> logprobs;
-  std::vector<Tensor> entropies;
-  std::vector<Tensor> slope_scales;
-  for (int64_t begin = 0; begin < tokens.rows.size(0); begin += tokens.chunk) {
-    const auto chunk = [&](const Tensor& x) { return x.slice(0, begin, begin + tokens.chunk); };
-    const TokenScores scores = backend.kernels->ScoreTokens(
-        head.Logits(chunk(input.normed)), chunk(tokens.targets), job.temperature, backend.dtype);
-    head.SlopeOfNormed(scores.slope, chunk(normed_slope));
-    logprobs.push_back(scores.logprobs);
-    entropies.push_back(scores.entropy);
-    slope_scales.push_back(scores.slope_scale / batch_tokens);
-    if (!head.trainable()) continue;
-    head.AddWeightGradient(scores.slope,
-                           tokens.Loss(scores.logprobs, begin).grad * slope_scales.back(),
-                           chunk(input.normed));
-  }
-
-  const PolicyTerms terms = tokens.Loss(at::cat(logprobs), 0);
-  sums.add_(at::stack({terms.loss, at::cat(entropies), terms.mismatch_kl, terms.dropped})
-                .sum(1, /*keepdim=*/false, at::kDouble));
-  const Tensor grad = head.NormBackward(normed_slope, terms.grad * at::cat(slope_scales), input);
-  // A prompt's last row gets a term from every completion, so these add up in fp32.
-  return at::zeros_like(stream.residual, at::kFloat)
-      .index_add_(0, tokens.rows, grad.to(at::kFloat))
-      .to(backend.dtype);
+absl::StatusOr<Tensor> ThroughHead(const Scorer& policy, const MicroBatch& micro, Stream stream,
+                                   const MicroLoss& loss) {
+  HeadPass head(policy, micro, stream, loss.divisor);
+  stream = {};
+  HONE_ASSIGN_OR_RETURN(const Tensor grad, loss.of_all(head.Forward(loss.of_chunk)));
+  return head.Backward(grad);
 }
 
-Pass BeginPass(const GradientJob& job, const MicroBatch& micro) {
-  const Decoder& decoder = job.decoder;
-  Pass pass = decoder.BeginPass(micro.tokens, micro.positions, job.adapter);
-  pass.packed = decoder.backend().kernels->PlanPacked(micro.segments, decoder.attention_shape());
-  return pass;
-}
-
-void ForwardBackward(const GradientJob& job, const MicroBatch& micro, int64_t batch_tokens,
-                     const Tensor& sums) {
-  const Decoder& decoder = job.decoder;
-  Pass pass = BeginPass(job, micro);
-  std::optional<Dropout> dropout;
-  if (job.dropout > 0) {
-    pass.adapters.front().dropout =
-        &dropout.emplace(job.dropout, job.dropout_seed, micro.row_keys, decoder.backend().device);
-  }
-
+absl::Status ForwardBackward(const GradientJob& job, const MicroBatch& micro,
+                             const MicroLoss& loss) {
+  const Decoder& decoder = *job.policy.decoder;
+  const PackedPass pass(job.policy, micro);
   ActivationStack activations(job.spec.model().ac(),
                               job.budget.RecomputedLayers(std::ssize(micro.tokens)), decoder);
-  Stream stream = decoder.Embed(pass);
+  Stream stream = decoder.Embed(*pass);
   for (const DecoderLayer& layer : decoder.layers()) {
     DecoderLayer::Saved saved;
-    stream = layer.Forward(stream, pass, saved);
+    stream = layer.Forward(stream, *pass, saved);
     activations.Push(std::move(saved));
   }
-  Tensor grad = ThroughHead(job, micro, std::exchange(stream, {}), batch_tokens, sums);
+  HONE_ASSIGN_OR_RETURN(Tensor grad, ThroughHead(job.policy, micro, std::move(stream), loss));
   for (size_t index = decoder.layers().size(); index-- > 0;) {
     const bool need_input = index > 0 || decoder.trains_embedding();
-    grad = decoder.layers()[index].Backward(grad, pass, activations.Pop(pass), need_input);
+    grad = decoder.layers()[index].Backward(grad, *pass, activations.Pop(*pass), need_input);
   }
-  if (decoder.trains_embedding()) decoder.EmbedBackward(grad, pass);
+  if (decoder.trains_embedding()) decoder.EmbedBackward(grad, *pass);
+  return absl::OkStatus();
 }
 
-int64_t CountTargets(std::span<const MicroBatch> batch) {
-  int64_t tokens = 0;
-  for (const MicroBatch& micro : batch) tokens += std::ssize(micro.targets);
-  return tokens;
+// The shortest runs of micro-batches whose loss can be computed apart from the others.
+std::vector<MicroBatches> CutIntoParts(MicroBatches batch, const BatchLoss& loss) {
+  const std::vector<int32_t>& sample_of = loss.counts().sample_of;
+  std::vector<size_t> last_of(loss.counts().sample_rl.size());
+  for (size_t i = 0; loss.needs_whole_samples() && i < batch.size(); ++i) {
+    for (const TokenPlace place : batch[i].places) last_of[sample_of[place.segment]] = i;
+  }
+  std::vector<MicroBatches> parts;
+  for (size_t i = 0, first = 0, last = 0; i < batch.size(); ++i) {
+    for (const TokenPlace place : batch[i].places) {
+      last = std::max(last, last_of[sample_of[place.segment]]);
+    }
+    if (last > i) continue;
+    parts.push_back(batch.subspan(first, i + 1 - first));
+    first = i + 1;
+  }
+  return parts;
+}
+
+// A sample lies in several micro-batches, so a forward pass of its own finds its log-probs first.
+absl::Status TrainSplitPart(const GradientJob& job, MicroBatches part, const LossTokens& tokens,
+                            BatchLoss& loss) {
+  HONE_ASSIGN_OR_RETURN(Tensor rest, loss.Settle(tokens, ScoreTargets(job.policy, part)));
+  for (const MicroBatch& micro : part) {
+    Tensor grad = rest.slice(0, 0, std::ssize(micro.targets));
+    rest = rest.slice(0, grad.size(0));
+    const MicroLoss known = {
+        [&](const Tensor& chunk, int64_t begin) { return grad.narrow(0, begin, chunk.size(0)); },
+        [&](const TokenScores& /*scores*/) { return grad; }, loss.divisor()};
+    HONE_RETURN_IF_ERROR(ForwardBackward(job, micro, known));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TrainPart(const GradientJob& job, MicroBatches part, BatchLoss& loss) {
+  std::vector<TokenPlace> places;
+  for (const MicroBatch& micro : part) {
+    places.insert(places.end(), micro.places.begin(), micro.places.end());
+  }
+  LossTokens tokens = loss.Gather(places, job.policy.decoder->backend().device);
+  if (job.reference && loss.counts().rl > 0) {
+    tokens.reference_logprobs = ScoreTargets(*job.reference, part).logprobs;
+  }
+  if (loss.counts().ref_kl > 0) {
+    if (!job.teacher) return absl::DataLossError("the batch needs a teacher, and the run has none");
+    tokens.teacher_logprobs = ScoreTargets(*job.teacher, part).logprobs;
+  }
+  if (part.size() > 1) return TrainSplitPart(job, part, tokens, loss);
+
+  MicroLoss own = {.of_all = [&](const TokenScores& scores) { return loss.Settle(tokens, scores); },
+                   .divisor = loss.divisor()};
+  if (!loss.needs_whole_samples()) {
+    own.of_chunk = [&](const Tensor& logprobs, int64_t begin) {
+      return loss.Gradient(tokens.Narrow(begin, logprobs.size(0)), logprobs);
+    };
+  }
+  return ForwardBackward(job, part.front(), own);
 }
 
 }  // namespace
 
-v1::TrainMetrics AccumulateGradients(const GradientJob& job, std::span<const MicroBatch> batch) {
-  const int64_t tokens = CountTargets(batch);
-  const Tensor sums = at::zeros({kSumCount}, job.decoder.backend().options().dtype(at::kDouble));
-  for (const MicroBatch& micro : batch) ForwardBackward(job, micro, tokens, sums);
-
-  const Tensor means = sums.cpu() / std::max<int64_t>(tokens, 1);
-  const auto mean = means.accessor<double, 1>();
-  v1::TrainMetrics metrics;
-  metrics.set_loss(mean[kLoss]);
-  metrics.set_entropy(mean[kEntropy]);
-  metrics.set_mismatch_kl(mean[kMismatchKl]);
-  metrics.set_masked_fraction(mean[kDropped]);
-  metrics.set_trained_tokens(tokens);
+absl::StatusOr<v1::TrainMetrics> AccumulateGradients(const GradientJob& job,
+                                                     const v1::TokenForest& forest,
+                                                     std::span<const MicroBatch> batch,
+                                                     TokenValues* values) {
+  BatchLoss loss(forest, job.spec.loss(), job.custom, values);
+  for (const MicroBatches part : CutIntoParts(batch, loss)) {
+    HONE_RETURN_IF_ERROR(TrainPart(job, part, loss));
+  }
+  v1::TrainMetrics metrics = loss.Metrics();
   metrics.set_micro_batches(static_cast<int32_t>(batch.size()));
   return metrics;
-}
-
-v1::BatchEvaluated MeasureLoss(const GradientJob& job, std::span<const MicroBatch> batch) {
-  const Backend& backend = job.decoder.backend();
-  const LmHead& head = job.decoder.head();
-  const Tensor sum = at::zeros({}, backend.options().dtype(at::kDouble));
-  for (const MicroBatch& micro : batch) {
-    const TrainedTokens tokens(job, micro);
-    const Tensor normed = head.Norm(job.decoder.Infer(BeginPass(job, micro)), tokens.rows).normed;
-    for (int64_t begin = 0; begin < normed.size(0); begin += tokens.chunk) {
-      const auto chunk = [&](const Tensor& x) { return x.slice(0, begin, begin + tokens.chunk); };
-      const TokenScores scores = backend.kernels->ScoreTokens(
-          head.Logits(chunk(normed)), chunk(tokens.targets), job.temperature, /*slope_type=*/{});
-      sum.add_(tokens.Loss(scores.logprobs, begin).loss.sum(at::kDouble));
-    }
-  }
-  v1::BatchEvaluated result;
-  result.set_tokens(CountTargets(batch));
-  result.set_loss(sum.item<double>() / std::max<int64_t>(result.tokens(), 1));
-  return result;
 }
 
 }  // namespace hone

@@ -1,31 +1,31 @@
 // The forward and backward passes of one batch.
 #pragma once
 
+#include <optional>
 #include <span>
 
-#include "common/model/decoder.h"
 #include "common/spec/memory_plan.h"
-#include "hone/v1/workers.pb.h"
-#include "services/trainer/packer.h"
+#include "services/trainer/loss/batch_loss.h"
+#include "services/trainer/scoring.h"
 
 namespace hone {
 
 struct GradientJob {
-  const Decoder& decoder;
-  const Adapter* adapter;  // null when all weights are trained
   const v1::RunSpec& spec;
-  float temperature;
-  double dropout = 0;
-  uint64_t dropout_seed = 0;
+  Scorer policy;
+  // Each is there if the spec's loss has that term.
+  std::optional<Scorer> reference;
+  std::optional<Scorer> teacher;
+  CustomLoss* custom = nullptr;
   ActivationBudget budget;
 };
 
-// Adds the gradient of the batch's loss to the trained weights. The loss is a mean over the tokens
-// of all micro-batches, so it does not depend on how they were cut. Fills in the metrics of the
-// loss.
-v1::TrainMetrics AccumulateGradients(const GradientJob& job, std::span<const MicroBatch> batch);
-
-// The mean cross-entropy, with no dropout and no gradient.
-v1::BatchEvaluated MeasureLoss(const GradientJob& job, std::span<const MicroBatch> batch);
+// Adds the gradient of the forest's loss to the trained weights. Its means are over the whole
+// forest, so it does not depend on how `batch` was cut from it. Fills in the metrics of the loss,
+// and `values` if that is given, in the order of the batch's tokens.
+absl::StatusOr<v1::TrainMetrics> AccumulateGradients(const GradientJob& job,
+                                                     const v1::TokenForest& forest,
+                                                     std::span<const MicroBatch> batch,
+                                                     TokenValues* values = nullptr);
 
 }  // namespace hone

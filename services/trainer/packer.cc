@@ -7,24 +7,22 @@
 namespace hone {
 namespace {
 
-const google::protobuf::RepeatedField<float>& Weights(const v1::Segment& segment) {
-  return segment.ce_weights().empty() ? segment.rl_weights() : segment.ce_weights();
-}
-
-absl::Status CheckSegment(const v1::Segment& segment, int index, int64_t vocab, bool policy) {
+absl::Status CheckSegment(const v1::Segment& segment, int index, int64_t vocab) {
   const auto broken = [index](std::string_view why) {
     return absl::DataLossError(absl::StrCat("segment ", index, " of the batch ", why));
   };
   const int size = segment.token_ids_size();
-  const int trained = Weights(segment).size();
-  const int sampled = policy ? trained : 0;
+  const int sampled = segment.logprobs_size();
+  const auto fits = [size](int length) { return length == 0 || length == size; };
+  const auto with_logprobs = [sampled](int length) { return length == 0 || length == sampled; };
   if (segment.parent() < -1 || segment.parent() >= index) return broken("precedes its parent");
   if (size == 0) return broken("is empty");
-  if ((trained != 0 && trained != size) || segment.rl_weights_size() != sampled ||
-      segment.logprobs_size() != sampled || segment.advantages_size() != sampled) {
+  if (!fits(sampled) || !fits(segment.ce_weights_size()) || segment.rl_weights_size() != sampled ||
+      segment.advantages_size() != sampled || !with_logprobs(segment.ref_kl_weights_size()) ||
+      !with_logprobs(segment.old_logprobs_size())) {
     return broken("has streams of different lengths");
   }
-  if (segment.parent() < 0 && trained > 0 && Weights(segment)[0] != 0) {
+  if (segment.parent() < 0 && IsTrained(segment, 0)) {
     return broken("trains a first token, which nothing predicts");
   }
   const auto [least, most] = std::ranges::minmax(segment.token_ids());
@@ -32,9 +30,17 @@ absl::Status CheckSegment(const v1::Segment& segment, int index, int64_t vocab, 
                                     : absl::OkStatus();
 }
 
+bool TrainsAnything(const v1::Segment& segment) {
+  for (int i = 0; i < segment.token_ids_size(); ++i) {
+    if (IsTrained(segment, i)) return true;
+  }
+  return false;
+}
+
 class Packer {
  public:
-  Packer(const v1::TokenForest& forest, int64_t max_tokens, bool packing)
+  Packer(const v1::TokenForest& forest, int64_t max_tokens, bool packing,
+         const std::vector<bool>& idle)
       : forest_(forest),
         max_tokens_(max_tokens),
         packing_(packing),
@@ -44,7 +50,8 @@ class Packer {
       const v1::Segment& segment = forest.segments(index);
       Node& node = nodes_[index];
       const bool leaf = node.children.empty();
-      if (leaf && std::ranges::all_of(Weights(segment), [](float w) { return w == 0; })) continue;
+      node.to_train = (idle.empty() || !idle[index]) && TrainsAnything(segment);
+      if (leaf && !node.to_train) continue;
       // Nothing is predicted from a leaf's last token.
       node.rows = segment.token_ids_size() - (leaf ? 1 : 0);
       node.subtree_rows += node.rows;
@@ -66,7 +73,7 @@ class Packer {
     std::vector<int> children;  // last first
     int32_t rows = 0;
     int64_t subtree_rows = 0;
-    bool trained = false;
+    bool to_train = false;  // until it is first placed
   };
 
   void MakeRoom(int64_t rows) {
@@ -107,17 +114,13 @@ class Packer {
       micro.positions.push_back(first_position + i);
       micro.row_keys.push_back(static_cast<uint64_t>(index) << 32 | i);
     }
-    const auto& weights = Weights(segment);
-    for (int i = 0; !node.trained && i < weights.size(); ++i) {
-      if (weights[i] == 0) continue;
+    for (int i = 0; node.to_train && i < segment.token_ids_size(); ++i) {
+      if (!IsTrained(segment, i)) continue;
       micro.predicting_rows.push_back(i == 0 ? parent_row : begin + i - 1);
       micro.targets.push_back(segment.token_ids(i));
-      micro.weights.push_back(weights[i]);
-      if (segment.logprobs().empty()) continue;
-      micro.sampler_logprobs.push_back(segment.logprobs(i));
-      micro.advantages.push_back(segment.advantages(i));
+      micro.places.push_back({index, i});
     }
-    node.trained = true;
+    node.to_train = false;
 
     for (const size_t ancestor : placed_) micro.segments[ancestor].subtree_end = end;
     const auto depth = static_cast<int32_t>(placed_.size());
@@ -139,13 +142,12 @@ class Packer {
 }  // namespace
 
 absl::StatusOr<std::vector<MicroBatch>> PackBatch(const v1::TokenForest& forest, int64_t max_tokens,
-                                                  int64_t vocab, bool packing) {
-  const bool policy = std::ranges::all_of(
-      forest.segments(), [](const v1::Segment& segment) { return segment.ce_weights().empty(); });
+                                                  int64_t vocab, bool packing,
+                                                  const std::vector<bool>& idle) {
   for (int index = 0; index < forest.segments_size(); ++index) {
-    HONE_RETURN_IF_ERROR(CheckSegment(forest.segments(index), index, vocab, policy));
+    HONE_RETURN_IF_ERROR(CheckSegment(forest.segments(index), index, vocab));
   }
-  return Packer(forest, max_tokens, packing).Pack();
+  return Packer(forest, max_tokens, packing, idle).Pack();
 }
 
 }  // namespace hone

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/kernels/layouts.h"
-#include "hone/v1/batch.pb.h"
+#include "services/trainer/loss/batch_counts.h"
 
 namespace hone {
 
@@ -20,16 +20,14 @@ struct MicroBatch {
   // One entry for each trained token.
   std::vector<int64_t> predicting_rows;
   std::vector<int64_t> targets;
-  std::vector<float> weights;
-  // These two are empty where the loss is the cross-entropy.
-  std::vector<float> sampler_logprobs;
-  std::vector<float> advantages;
+  std::vector<TokenPlace> places;
 };
 
 // Every token with a weight is trained in exactly one micro-batch. A tree of more than `max_tokens`
 // is split between its leaves and repeats their ancestors; one path is never split. Without
-// `packing`, no two trees share a micro-batch.
+// `packing`, no two trees share a micro-batch. The weights of `idle` segments are ignored.
 absl::StatusOr<std::vector<MicroBatch>> PackBatch(const v1::TokenForest& forest, int64_t max_tokens,
-                                                  int64_t vocab, bool packing = true);
+                                                  int64_t vocab, bool packing = true,
+                                                  const std::vector<bool>& idle = {});
 
 }  // namespace hone

@@ -7,6 +7,7 @@
 #include "common/spec/resolve.h"
 #include "common/weights/hugging_face.h"
 #include "common/weights/safetensors.h"
+#include "services/trainer/token_export.h"
 
 namespace hone {
 
@@ -29,7 +30,10 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const v1::RunSpec& spec
           trainer->memory_.activations.RecomputedLayers(spec.model().seq_len())) {
     LogInfo("a sequence of model.seq_len has ", layers, " of its layers recomputed");
   }
+  HONE_RETURN_IF_ERROR(trainer->loss_inputs_.StartCustom(spec));
   HONE_ASSIGN_OR_RETURN(trainer->model_, TrainedModel::Load(trainer->base_, spec, host));
+  HONE_RETURN_IF_ERROR(
+      trainer->loss_inputs_.LoadModels(trainer->base_, spec, trainer->model_, host));
   trainer->optimizer_.emplace(spec, backend, trainer->model_.parameters);
   HONE_ASSIGN_OR_RETURN(trainer->profiler_, Profiler::Start(spec, backend));
   return trainer;
@@ -51,17 +55,17 @@ absl::Status Trainer::Restore(const v1::RestoreTraining& request) {
 }
 
 absl::StatusOr<std::vector<MicroBatch>> Trainer::Pack(const v1::Batch& batch) const {
-  return PackBatch(batch.tokens(), memory_.micro_batch_tokens, base_.config.vocab, spec_.packing());
+  return PackBatch(batch.tokens(), memory_.micro_batch_tokens, base_.config.vocab, spec_.packing(),
+                   IdleSegments(batch.tokens(), spec_));
 }
 
-GradientJob Trainer::JobFor(const v1::Batch& batch) const {
-  return {.decoder = *model_.decoder,
+Scorer Trainer::PolicyFor(const v1::Batch& batch) const {
+  return {.decoder = model_.decoder.get(),
           .adapter = model_.adapter.get(),
-          .spec = spec_,
           .temperature = batch.tokens().temperature(),
+          .chunk = spec_.model().fused_lm_head_token_chunk_size(),
           .dropout = base_.lora ? base_.lora->dropout : 0,
-          .dropout_seed = MixSeed(~spec_.seed(), batch.step()),
-          .budget = memory_.activations};
+          .dropout_seed = MixSeed(~spec_.seed(), batch.step())};
 }
 
 absl::StatusOr<v1::TrainMetrics> Trainer::Train(const v1::Batch& batch, double lr) {
@@ -71,7 +75,15 @@ absl::StatusOr<v1::TrainMetrics> Trainer::Train(const v1::Batch& batch, double l
   }
   HONE_ASSIGN_OR_RETURN(const std::vector<MicroBatch> micro_batches, Pack(batch));
   const auto turn = host_.TakeTurn(base_.backend);
-  v1::TrainMetrics metrics = AccumulateGradients(JobFor(batch), micro_batches);
+  GradientJob job = loss_inputs_.JobFor(spec_, PolicyFor(batch));
+  job.budget = memory_.activations;
+  TokenValues values;
+  HONE_ASSIGN_OR_RETURN(v1::TrainMetrics metrics,
+                        AccumulateGradients(job, batch.tokens(), micro_batches,
+                                            spec_.token_export() ? &values : nullptr));
+  if (spec_.token_export()) {
+    HONE_RETURN_IF_ERROR(ExportTokens(batch, micro_batches, values, spec_.output_dir()));
+  }
   // With no gradient, momentum and weight decay alone would still move the weights.
   if (!micro_batches.empty()) metrics.set_grad_norm(optimizer_->Step(lr));
   if (model_.adapter) model_.adapter->Refresh();
@@ -86,7 +98,20 @@ absl::StatusOr<v1::TrainMetrics> Trainer::Train(const v1::Batch& batch, double l
 absl::StatusOr<v1::BatchEvaluated> Trainer::Evaluate(const v1::Batch& batch) const {
   HONE_ASSIGN_OR_RETURN(const std::vector<MicroBatch> micro_batches, Pack(batch));
   const auto turn = host_.TakeTurn(base_.backend);
-  return MeasureLoss(JobFor(batch), micro_batches);
+  Scorer policy = PolicyFor(batch);
+  policy.dropout = 0;
+  return MeasureLoss(policy, batch.tokens(), micro_batches);
+}
+
+absl::StatusOr<v1::BatchScored> Trainer::Score(const v1::Batch& batch) const {
+  HONE_ASSIGN_OR_RETURN(const std::vector<MicroBatch> micro_batches, Pack(batch));
+  const auto turn = host_.TakeTurn(base_.backend);
+  const std::vector<float> logprobs =
+      RescoreForest(PolicyFor(batch), batch.tokens(), micro_batches);
+  v1::BatchScored scored;
+  scored.set_step(batch.step());
+  scored.mutable_logprobs()->Assign(logprobs.begin(), logprobs.end());
+  return scored;
 }
 
 absl::StatusOr<v1::PublishedWeights> Trainer::Publish(bool served) const {

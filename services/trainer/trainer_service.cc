@@ -1,16 +1,26 @@
 #include "services/trainer/trainer_service.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/service/log.h"
+#include "common/spec/teacher.h"
 #include "common/transport/batch_transport.h"
 #include "services/trainer/optim/schedule.h"
 #include "services/trainer/trainer.h"
 
 namespace hone {
 namespace {
+
+// Fake data is the same for every RL algorithm.
+void TrainTowardTeacher(v1::TokenForest& fake) {
+  for (v1::Segment& segment : *fake.mutable_segments()) {
+    *segment.mutable_ref_kl_weights() = segment.rl_weights();
+    std::ranges::fill(*segment.mutable_rl_weights(), 0.0F);
+  }
+}
 
 class TrainLoop {
  public:
@@ -53,6 +63,9 @@ class TrainLoop {
       HONE_ASSIGN_OR_RETURN(const v1::Batch batch,
                             ReceiveBatch(command.evaluate_batch().delivery()));
       HONE_ASSIGN_OR_RETURN(*answer.mutable_batch_evaluated(), trainer_->Evaluate(batch));
+    } else if (trainer_ && command.has_score_batch()) {
+      HONE_ASSIGN_OR_RETURN(const v1::Batch batch, ReceiveBatch(command.score_batch().delivery()));
+      HONE_ASSIGN_OR_RETURN(*answer.mutable_batch_scored(), trainer_->Score(batch));
     } else if (trainer_ && command.has_restore_training()) {
       HONE_RETURN_IF_ERROR(trainer_->Restore(command.restore_training()));
       HONE_ASSIGN_OR_RETURN(*answer.mutable_training_restored()->mutable_weights(),
@@ -77,7 +90,8 @@ class TrainLoop {
 
   absl::StatusOr<v1::BatchTrained> Step(const v1::TrainBatch& command) {
     const absl::Time start = absl::Now();
-    HONE_ASSIGN_OR_RETURN(const v1::Batch batch, ReceiveBatch(command.delivery()));
+    HONE_ASSIGN_OR_RETURN(v1::Batch batch, ReceiveBatch(command.delivery()));
+    if (spec_.data().has_fake() && HasTeacher(spec_)) TrainTowardTeacher(*batch.mutable_tokens());
     v1::BatchTrained trained;
     v1::TrainMetrics& metrics = *trained.mutable_metrics();
     const auto length =

@@ -3,7 +3,7 @@
 //   gradient_probe SPEC.json BATCH.json STEPS OUT [ADAPTER]
 //
 // OUT gets grads.safetensors, of the first step, and weights.safetensors, after the last. Each
-// step's metrics go to stdout.
+// step's metrics go to stdout, and with `token_export` its tokens to OUT.
 #include <google/protobuf/json/json.h>
 
 #include <iostream>
@@ -11,9 +11,9 @@
 #include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/weights/safetensors.h"
-#include "services/trainer/gradients.h"
+#include "services/trainer/loss_inputs.h"
 #include "services/trainer/optim/optimizer.h"
-#include "services/trainer/trained_model.h"
+#include "services/trainer/token_export.h"
 
 namespace hone {
 namespace {
@@ -22,7 +22,8 @@ namespace json = google::protobuf::json;
 
 absl::Status Probe(const std::vector<std::string>& args) {
   v1::RunSpec spec;
-  v1::TokenForest forest;
+  v1::Batch whole;
+  v1::TokenForest& forest = *whole.mutable_tokens();
   HONE_RETURN_IF_ERROR(json::JsonStringToMessage(ReadFile(args.at(0)).value(), &spec));
   HONE_RETURN_IF_ERROR(json::JsonStringToMessage(ReadFile(args.at(1)).value(), &forest));
   const std::filesystem::path out = args.at(3);
@@ -32,14 +33,23 @@ absl::Status Probe(const std::vector<std::string>& args) {
   WorkerHost host(/*colocated=*/false);
   HONE_ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Load(base, spec, host));
   const auto& [parameters, decoder, adapter] = model;
-  HONE_ASSIGN_OR_RETURN(const auto batch, PackBatch(forest, spec.max_micro_batch_tokens(),
-                                                    base.config.vocab, spec.packing()));
+  HONE_ASSIGN_OR_RETURN(const auto batch,
+                        PackBatch(forest, spec.max_micro_batch_tokens(), base.config.vocab,
+                                  spec.packing(), IdleSegments(forest, spec)));
+  LossInputs inputs;
+  HONE_RETURN_IF_ERROR(inputs.StartCustom(spec));
+  HONE_RETURN_IF_ERROR(inputs.LoadModels(base, spec, model, host));
+  const GradientJob job = inputs.JobFor(
+      spec, {decoder.get(), adapter.get(), forest.temperature(),
+             spec.model().fused_lm_head_token_chunk_size(), spec.model().lora().dropout()});
 
   Optimizer optimizer(spec, base.backend, parameters);
   for (int step = 0; step < std::stoi(args.at(2)); ++step) {
-    v1::TrainMetrics metrics = AccumulateGradients(
-        {*decoder, adapter.get(), spec, forest.temperature(), spec.model().lora().dropout()},
-        batch);
+    TokenValues values;
+    HONE_ASSIGN_OR_RETURN(v1::TrainMetrics metrics,
+                          AccumulateGradients(job, forest, batch, &values));
+    whole.set_step(step + 1);
+    if (spec.token_export()) HONE_RETURN_IF_ERROR(ExportTokens(whole, batch, values, out));
     if (step == 0) {
       HONE_RETURN_IF_ERROR(WriteSafetensors(parameters.grads, out / "grads.safetensors"));
     }

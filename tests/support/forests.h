@@ -46,7 +46,29 @@ class RandomLayouts {
     return groups;
   }
 
+  // One tree that deep, as episodes make them: mostly a chain, with a few branches.
+  std::vector<PackedSegment> Episodes(int32_t depth, int32_t longest) {
+    std::vector<PackedSegment> segments;
+    AddChain(0, depth, longest, segments);
+    return segments;
+  }
+
  private:
+  void AddChain(int32_t depth, int32_t deepest, int32_t longest,
+                std::vector<PackedSegment>& segments) {
+    const int32_t begin = segments.empty() ? 0 : segments.back().end;
+    const size_t index = segments.size();
+    segments.push_back({.begin = begin, .end = begin + Between(1, longest), .depth = depth});
+    const auto branch = [&] {
+      if (depth + 2 < deepest && Between(0, 3) == 0)
+        AddChain(depth + 1, depth + 2, longest, segments);
+    };
+    branch();
+    if (depth < deepest) AddChain(depth + 1, deepest, longest, segments);
+    branch();
+    segments[index].subtree_end = segments.back().end;
+  }
+
   void AddTree(int32_t depth, int32_t longest, std::vector<PackedSegment>& segments) {
     const int32_t begin = segments.empty() ? 0 : segments.back().end;
     const size_t index = segments.size();

@@ -118,7 +118,7 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose
     HONE_ASSIGN_OR_RETURN(inputs.tokenizer, OpenTokenizer(spec, *model));
   }
   inputs.fingerprints = FingerprintModel(spec);
-  if (HasTeacher(spec)) {
+  if (HasTeacher(spec) && purpose == Purpose::kTrain) {
     HONE_ASSIGN_OR_RETURN(const TeacherFiles teacher, CheckTeacher(spec, *model, config));
     inputs.fingerprints["loss.teacher"] = FingerprintTeacher(teacher.folder);
   }
@@ -129,7 +129,9 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose
 }
 
 absl::Status FetchWeights(const v1::RunSpec& spec, const RunInputs& inputs) {
-  if (HasTeacher(spec)) HONE_RETURN_IF_ERROR(FetchTeacher(spec, ModelFiles::kAll).status());
+  if (inputs.fingerprints.contains("loss.teacher")) {  // an evaluation has none
+    HONE_RETURN_IF_ERROR(FetchTeacher(spec, ModelFiles::kAll).status());
+  }
   if (spec.model().debug().random_init()) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const ModelFolder model,
                         FetchModel(spec.model().name(), inputs.model.commit, ModelFiles::kAll));

@@ -113,6 +113,13 @@ TEST_P(AttentionTest, PackedForestMatchesADenseMask) {
   CheckPacked({{0, 130, 1528, 0}, {130, 829, 829, 1}, {829, 1528, 1528, 1}}, 4, 128);
 }
 
+TEST_P(AttentionTest, DeepTreesMatchADenseMask) {
+  for (int trial = 0; trial < (GetParam() == AttentionKind::kCudnn ? 1 : 6); ++trial) {
+    SCOPED_TRACE(trial);
+    CheckPacked(layouts_.Episodes(4 + 3 * trial, std::array{90, 2, 20}[trial % 3]), 4, 64);
+  }
+}
+
 TEST_P(AttentionTest, PagedGroupsMatchADenseMask) {
   if (GetParam() == AttentionKind::kFlash || GetParam() == AttentionKind::kCudnn) {
     GTEST_SKIP() << "model.attn does not choose the decode attention";

@@ -94,7 +94,8 @@ TEST(ForestPlanTest, QueriesAndKeysEachMeetEveryVisiblePairOnce) {
   RandomLayouts random;
   int64_t splits = 0;
   for (int trial = 0; trial < 60; ++trial) {
-    const auto segments = random.Forest(std::array{1, 20, 130, 260}[trial % 4]);
+    const int32_t longest = std::array{1, 20, 130, 260}[trial % 4];
+    const auto segments = trial % 5 == 0 ? random.Episodes(9, longest) : random.Forest(longest);
     const ForestPlan plan = PlanForest(segments, random.Between(1, 100));
     Meetings expected(segments.back().end);
     Meetings by_queries = expected;

@@ -39,6 +39,27 @@ TEST(MemoryPlanTest, ALargeCardHoldsAWholeStepAndTakesNoMore) {
   EXPECT_EQ(plan.micro_batch_tokens, 32768);
 }
 
+TEST(MemoryPlanTest, FrozenCopiesAreCounted) {
+  constexpr double kModelBytes = 2 * 596e6;
+  const DeviceMemory card = {140 * kGib, 2, true};
+  v1::RunSpec spec = MathSpec();
+  const auto cost_of_reference = [&] {
+    v1::RunSpec with = spec;
+    with.mutable_loss()->set_reference_kl(0.1);
+    return Plan(kQwen3Small, with, card).peak_bytes - Plan(kQwen3Small, spec, card).peak_bytes;
+  };
+  const auto lora = PlanAdapter(spec, kQwen3Small).value();
+  EXPECT_NEAR(PlanMemory(kQwen3Small, lora, spec, card, kQwen3Small).peak_bytes -
+                  Plan(kQwen3Small, spec, card).peak_bytes,
+              kModelBytes, 1e6);
+  EXPECT_EQ(cost_of_reference(), 0);
+  spec.mutable_model()->mutable_lora()->set_init(v1::LORA_INIT_RANDOM);
+  spec.mutable_model()->mutable_lora()->add_target_modules("all-linear");
+  EXPECT_NEAR(cost_of_reference(), 2 * 10.1e6, 1e5);
+  spec.mutable_model()->clear_lora();
+  EXPECT_NEAR(cost_of_reference(), kModelBytes, 1e6);
+}
+
 TEST(MemoryPlanTest, AnFp8CacheHoldsNearlyTwiceTheTokens) {
   v1::RunSpec spec = MathSpec();
   const int32_t pages = Plan(kQwen3Small, spec, {12 * kGib, 2, true}).kv_pages;

@@ -10,15 +10,17 @@ namespace {
 
 constexpr int kTokens = 40;
 
-std::vector<MicroBatch> OneExample() {
+v1::TokenForest OneForest() {
   v1::TokenForest forest;
   v1::Segment& segment = *forest.add_segments();
   for (int i = 0; i <= kTokens; ++i) {
     segment.add_token_ids(i * 7 % 50);
     segment.add_ce_weights(i > 0);
   }
-  return PackBatch(forest, kTokens, 50).value();
+  return forest;
 }
+
+std::vector<MicroBatch> OneExample() { return PackBatch(OneForest(), kTokens, 50).value(); }
 
 TEST(ActivationStackTest, EachPartThatIsForgottenFreesMemory) {
   const auto decoder = TinyDecoder(1);
@@ -56,12 +58,9 @@ TEST(ActivationStackTest, ATightBudgetAndOffloadKeepTheGradient) {
     decoder->Carry(*adapter, StackSide::kBelow);
     v1::RunSpec spec;
     if (offload) spec.mutable_model()->mutable_ac()->mutable_offload();
-    AccumulateGradients({.decoder = *decoder,
-                         .adapter = adapter.get(),
-                         .spec = spec,
-                         .temperature = 1,
-                         .budget = budget},
-                        OneExample());
+    const GradientJob job = {
+        .spec = spec, .policy = {decoder.get(), adapter.get()}, .budget = budget};
+    EXPECT_TRUE(AccumulateGradients(job, OneForest(), OneExample()).ok());
     return parameters.layers[0].grad;
   };
   const ActivationBudget tight = {.bytes = 0, .layers = 1, .token_bytes = 2, .saving = 1};

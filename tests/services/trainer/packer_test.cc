@@ -95,6 +95,40 @@ TEST(PackerTest, EveryTokenIsTrainedOnceInItsOwnContextAtAnySize) {
   }
 }
 
+TEST(PackerTest, ATokenInSeveralComponentsIsPackedOnce) {
+  v1::TokenForest forest;
+  v1::Segment& episode =
+      *forest.mutable_segments(Add(forest, Add(forest, -1, {1}), {2, 3, 4, 5, 6}, {1, 1, 0, 0, 0}));
+  for (const float weight : {0, 1, 1, 0, 0}) episode.add_ce_weights(weight);
+  for (const float weight : {1, 0, 0, 0, 1}) episode.add_ref_kl_weights(weight);
+  EXPECT_THAT(PackBatch(forest, 100, kVocab).value().at(0).targets, ElementsAre(2, 3, 4, 6));
+  episode.add_old_logprobs(0);
+  EXPECT_THAT(PackBatch(forest, 100, kVocab).status().message(),
+              testing::HasSubstr("different lengths"));
+}
+
+TEST(PackerTest, ClipSkipsOnlySamplesThatCanGiveNoGradient) {
+  v1::TokenForest forest;
+  const int prompt = Add(forest, -1, {1});
+  const auto add = [&](int parent, int64_t id, int sample, float advantage) {
+    v1::Segment& segment = *forest.mutable_segments(Add(forest, parent, {id}, {1}));
+    segment.set_sample(sample);
+    segment.set_advantages(0, advantage);
+    return forest.segments_size() - 1;
+  };
+  add(prompt, 2, 7, 0);
+  add(add(prompt, 3, 8, 0), 4, 8, 1);
+  v1::RunSpec spec;
+  const auto targets = [&] {
+    return PackBatch(forest, 100, kVocab, true, IdleSegments(forest, spec)).value().at(0).targets;
+  };
+  EXPECT_THAT(targets(), ElementsAre(2, 3, 4));
+  spec.mutable_loss()->set_type(v1::LOSS_TYPE_CLIP);
+  EXPECT_THAT(targets(), ElementsAre(3, 4));
+  spec.mutable_loss()->set_reference_kl(0.1);
+  EXPECT_THAT(targets(), ElementsAre(2, 3, 4));
+}
+
 TEST(PackerTest, RefusesBrokenBatches) {
   const auto error = [](int parent, const Tokens& ids, const std::vector<float>& weights) {
     v1::TokenForest forest;
