@@ -34,6 +34,8 @@ bool hone_tokenizer_decode(const HoneTokenizer* tokenizer, HoneBytes ids, bool s
                            HoneSink out);
 // -1 if there is no such token.
 int64_t hone_tokenizer_token_id(const HoneTokenizer* tokenizer, HoneBytes token);
+// Gives the vocabulary's entry, or nothing if there is none. True for a special token.
+bool hone_tokenizer_spelling(const HoneTokenizer* tokenizer, uint32_t id, HoneSink out);
 
 // `defaults` is a JSON object with the variables that every rendering has.
 HoneTemplate* hone_template_new(HoneBytes source, HoneBytes defaults, HoneSink error);

@@ -150,6 +150,12 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_to
   return decoded ? out : "\uFFFD";  // what the library gives for any bytes that are not text
 }
 
+VocabularyEntry Tokenizer::Entry(int32_t id) const {
+  VocabularyEntry entry;
+  entry.special = hone_tokenizer_spelling(parts_->tokenizer.get(), id, Into(entry.spelling));
+  return entry;
+}
+
 bool Tokenizer::has_chat_template() const { return parts_->chat != nullptr; }
 
 const std::string& Tokenizer::chat_template() const { return parts_->chat_source; }

@@ -27,6 +27,11 @@ struct PlacedToken {
   TextSpan span;  // empty for one that the tokenizer added
 };
 
+struct VocabularyEntry {
+  std::string spelling;  // as tokenizer.json has it: `Ġthe`, `<0x0A>`, `<|im_end|>`
+  bool special = false;
+};
+
 // Immutable, so threads may share one.
 class Tokenizer {
  public:
@@ -42,6 +47,8 @@ class Tokenizer {
 
   // Always valid UTF-8. Ids that the tokenizer lacks, in a padded vocabulary, give no text.
   std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens = true) const;
+
+  VocabularyEntry Entry(int32_t id) const;
 
   bool has_chat_template() const;
 

@@ -120,6 +120,13 @@ pub extern "C" fn hone_tokenizer_token_id(tokenizer: &Tokenizer, token: Bytes) -
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn hone_tokenizer_spelling(tokenizer: &Tokenizer, id: u32, out: Sink) -> bool {
+    let token = tokenizer.id_to_token(id).unwrap_or_default();
+    out.put(token.as_bytes());
+    tokenizer.get_added_vocabulary().is_special_token(&token)
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn hone_template_new(
     source: Bytes,
     defaults: Bytes,
