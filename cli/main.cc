@@ -10,6 +10,7 @@
 #include "cli/run/workloads.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/service/serve_settings.h"
 
 namespace hone {
 namespace {
@@ -24,6 +25,7 @@ struct Arguments {
   std::string quantization;
   ExportArguments exported;
   EvalArguments evaluated;
+  ServeSettings served;
   bool json = false;
   bool resume = false;
   bool restart = false;
@@ -67,6 +69,29 @@ void AddEval(CLI::App& app, Arguments& args, absl::Status& status) {
   command->add_option("--samples", own.samples, "Write the completions here, as JSON Lines");
   command->add_flag("--json", args.json, "Print JSON");
   command->callback([&] { status = EvalCommand(args.spec, args.overrides, own, args.json); });
+}
+
+void AddServe(CLI::App& app, ServeSettings& args, absl::Status& status) {
+  CLI::App* command = app.add_subcommand("serve", "Offer a model over an OpenAI-style HTTP API");
+  command->add_option("MODEL", args.model, "A hub id or folder")->required();
+  command->add_option("--adapter", args.adapter, "A PEFT adapter's folder");
+  command->add_option("--port", args.port, "Default: 8000. 0 takes a free one")
+      ->check(CLI::Range(0, 65535));
+  command->add_option("--host", args.host, "Default: 127.0.0.1. Others need HONE_TOKEN");
+  command->add_flag("--insecure", args.insecure, "Allow any --host with no HONE_TOKEN");
+  command->add_option("--served-name", args.served_name, "The model's name in the API");
+  command->add_option("--chat-template", args.chat_template, "A Jinja template, or its file");
+  command->add_option("--context-length", args.context_length, "In tokens. Default: the model's")
+      ->check(CLI::Range(2, 1 << 24));
+  command->add_option("--max-requests", args.max_requests, "How many may be open. Default: 512")
+      ->check(CLI::Range(1, 4096));
+  command->add_option("--device", args.device, "Default: auto")
+      ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
+  command
+      ->add_option("--quantization", args.quantization,
+                   "nf4 for an adapter that was trained with it")
+      ->transform(CLI::IsMember({"auto", "nf4"}, CLI::ignore_case));
+  command->callback([&] { status = ServeCommand(args); });
 }
 
 void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
@@ -131,6 +156,7 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   bench->callback([&] { status = Bench(args); });
   AddEval(app, args, status);
   AddExport(app, args.exported, status);
+  AddServe(app, args.served, status);
 }
 
 int Main(int argc, char** argv) {

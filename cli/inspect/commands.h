@@ -26,6 +26,11 @@ absl::Status RewardCommand(const std::filesystem::path& spec_file,
 absl::Status ScoreCommand(const std::string& model, const std::filesystem::path& file,
                           const std::filesystem::path& adapter, bool nf4);
 
+struct ServeSettings;
+
+// hone serve MODEL [--adapter DIR] [--port N] ... It too returns only on failure.
+absl::Status ServeCommand(const ServeSettings& settings);
+
 struct ExportArguments {
   std::string run;
   std::string adapter;  // exactly one of these two is set

@@ -1,4 +1,5 @@
 #include "common/service/one_shot.h"
+#include "services/rollout/http/serve.h"
 #include "services/rollout/rollout_service.h"
 #include "services/rollout/scorer.h"
 
@@ -11,6 +12,9 @@ int main(int argc, char** argv) {
     const bool nf4 = std::string_view(argv[2]) == "nf4";
     return hone::RunOneShot(
         [&] { return hone::ScoreLines(argv[3], nf4, adapter, std::cin, std::cout); });
+  }
+  if (argc == 3 && std::string_view(argv[1]) == "serve") {
+    return hone::RunOneShot([&] { return hone::Serve(argv[2], hone::RunStandalone); });
   }
   hone::WorkerHost host(/*colocated=*/false);
   return hone::WorkerMain(argc, argv, "hone-rollout", {hone::RolloutService(host)});

@@ -1,0 +1,17 @@
+// The tokenizer that a spec asks for.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "common/text/tokenizer.h"
+#include "hone/v1/spec.pb.h"
+
+namespace hone {
+
+// The one in `model_folder`, unless `tokenizer.name` names another, with `tokenizer.chat_template`.
+absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenRunTokenizer(
+    const v1::RunSpec& spec, std::filesystem::path model_folder);
+
+}  // namespace hone
