@@ -76,7 +76,8 @@ class PackedAttention {
   virtual Qkv Backward(const Tensor& grad, const Qkv& in, const Attended& result) const = 0;
 };
 
-// One decode step's attention, which reads each prompt once for its whole group.
+// Attention over the KV cache, which already holds the queries' own keys. A decode step's reads
+// each prompt once for its whole group.
 class PagedAttention {
  public:
   virtual ~PagedAttention() = default;
@@ -183,6 +184,8 @@ class Kernels {
                                                       const AttentionShape& shape) const = 0;
   virtual std::unique_ptr<PagedAttention> PlanPaged(std::span<const PagedGroup> groups,
                                                     const AttentionShape& shape) const = 0;
+  virtual std::unique_ptr<PagedAttention> PlanExtended(std::span<const PagedExtension> extensions,
+                                                       const AttentionShape& shape) const = 0;
   // For up to that many rows and pages. Null if there is no such kernel for this shape.
   virtual std::unique_ptr<ReplayableAttention> ReservePaged(int32_t rows, int32_t pages,
                                                             const AttentionShape& shape) const = 0;
@@ -202,6 +205,9 @@ class Kernels {
   // Temperature 0 takes the likeliest token, with its log-prob at temperature 1.
   virtual SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,
                                const Tensor& uniforms) const = 0;
+  // Replaces those rows of `sampled`. The log-probs stay those of the whole vocabulary.
+  virtual void SampleNarrowly(const Tensor& logits, std::span<const NarrowDraw> draws,
+                              const SampledTokens& sampled) const = 0;
 
   // Of flat fp32 buffers. It waits for the device.
   virtual double SumOfSquares(std::span<const Tensor> buffers) const = 0;

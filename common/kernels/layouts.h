@@ -43,4 +43,21 @@ struct PagedGroup {
   std::vector<PagedTokens> sequences;
 };
 
+// The last `rows` tokens of `own` are new. Each attends to the prompt, and to `own` up to itself.
+struct PagedExtension {
+  PagedTokens prompt;
+  PagedTokens own;
+  int32_t rows = 0;
+};
+
+// A draw from the `top_k` likeliest tokens, and of those from the fewest that have `top_p` of their
+// probability. They are lined up likeliest first, and by id where equal.
+struct NarrowDraw {
+  int64_t row = 0;
+  float temperature = 1;  // above 0
+  float uniform = 0;
+  float top_p = 1;
+  int32_t top_k = 0;  // 0 is all
+};
+
 }  // namespace hone

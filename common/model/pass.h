@@ -21,7 +21,7 @@ struct Pass {
   Rotation rotation;
   std::vector<AdapterRows> adapters;
 
-  // Exactly one is set: whole segments for training and prefill, or one new token a sequence.
+  // Exactly one is set: whole segments for training and prefill, or tokens that follow cached ones.
   std::unique_ptr<PackedAttention> packed;
   const PagedAttention* paged = nullptr;
 

@@ -195,6 +195,64 @@ class PagedTiles : public PagedAttention {
   std::vector<int64_t> first_rows_ = {0};
 };
 
+class ExtendedTiles : public PagedAttention {
+ public:
+  explicit ExtendedTiles(std::span<const PagedExtension> extensions)
+      : extensions_(extensions.begin(), extensions.end()) {
+    for (const PagedExtension& each : extensions) {
+      first_rows_.push_back(first_rows_.back() + each.rows);
+    }
+  }
+
+  Tensor Forward(const Tensor& q, const KvPages& cache) const override {
+    const Tensor out = at::zeros(q.sizes(), q.options());
+    const int64_t heads = q.size(1);
+#pragma omp parallel for collapse(2) schedule(dynamic)
+    for (size_t index = 0; index < extensions_.size(); ++index) {
+      for (int64_t head = 0; head < heads; ++head) {
+        const int64_t kv_head = head / (heads / cache.keys.size(1));
+        const AttentionTile whole = {.q = Head(q, head).From(first_rows_[index]),
+                                     .k = Head(cache.keys, kv_head),
+                                     .v = Head(cache.values, kv_head),
+                                     .dim = q.size(2)};
+        AttendHead(extensions_[index], whole, Head(out, head).From(first_rows_[index]));
+      }
+    }
+    return out;
+  }
+
+ private:
+  // Page by page as in a decode step, so that a token's result is the same in both.
+  static void AttendHead(const PagedExtension& extension, const AttentionTile& whole,
+                         HeadRows out) {
+    std::vector<RunningSoftmax> softmax(extension.rows);
+    // `first` is where the first query stands among the keys.
+    const auto attend = [&](const PagedTokens& keys, int64_t first) {
+      for (int32_t key = 0; key < keys.length; key += kPageTokens) {
+        for (int64_t query = std::max<int64_t>(key - first, 0); query < extension.rows;
+             query += kTileQueries) {
+          AttendTile({.q = whole.q.From(query),
+                      .k = whole.k.From(keys.Slot(key)),
+                      .v = whole.v.From(keys.Slot(key)),
+                      .queries = std::min(kTileQueries, extension.rows - query),
+                      .keys = std::min(kPageTokens, keys.length - key),
+                      .dim = whole.dim,
+                      .reach = first + query - key},
+                     &softmax[query], out.From(query));
+        }
+      }
+    };
+    attend(extension.prompt, extension.prompt.length);
+    attend(extension.own, extension.own.length - extension.rows);
+    for (int32_t row = 0; row < extension.rows; ++row) {
+      FinishQuery(softmax[row], whole.dim, out.From(row).data);
+    }
+  }
+
+  std::vector<PagedExtension> extensions_;
+  std::vector<int64_t> first_rows_ = {0};
+};
+
 }  // namespace
 
 std::unique_ptr<PackedAttention> PlanPackedTiles(std::span<const PackedSegment> segments) {
@@ -203,6 +261,10 @@ std::unique_ptr<PackedAttention> PlanPackedTiles(std::span<const PackedSegment> 
 
 std::unique_ptr<PagedAttention> PlanPagedTiles(std::span<const PagedGroup> groups) {
   return std::make_unique<PagedTiles>(groups);
+}
+
+std::unique_ptr<PagedAttention> PlanExtendedTiles(std::span<const PagedExtension> extensions) {
+  return std::make_unique<ExtendedTiles>(extensions);
 }
 
 }  // namespace hone::cpu

@@ -7,5 +7,6 @@ namespace hone::cpu {
 
 std::unique_ptr<PackedAttention> PlanPackedTiles(std::span<const PackedSegment> segments);
 std::unique_ptr<PagedAttention> PlanPagedTiles(std::span<const PagedGroup> groups);
+std::unique_ptr<PagedAttention> PlanExtendedTiles(std::span<const PagedExtension> extensions);
 
 }  // namespace hone::cpu

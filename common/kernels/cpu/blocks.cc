@@ -141,6 +141,11 @@ std::unique_ptr<PagedAttention> CpuKernels::PlanPaged(std::span<const PagedGroup
   return cpu::PlanPagedTiles(groups);
 }
 
+std::unique_ptr<PagedAttention> CpuKernels::PlanExtended(std::span<const PagedExtension> extensions,
+                                                         const AttentionShape& /*shape*/) const {
+  return cpu::PlanExtendedTiles(extensions);
+}
+
 void CpuKernels::StoreKv(const Qkv& in, const Tensor& slots, const KvPages& cache) const {
   const int64_t n = cache.keys.stride(0);
   const auto slot = slots.accessor<int64_t, 1>();

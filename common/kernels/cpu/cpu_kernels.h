@@ -28,11 +28,15 @@ class CpuKernels : public ReferenceKernels {
                                               const AttentionShape& shape) const override;
   std::unique_ptr<PagedAttention> PlanPaged(std::span<const PagedGroup> groups,
                                             const AttentionShape& shape) const override;
+  std::unique_ptr<PagedAttention> PlanExtended(std::span<const PagedExtension> extensions,
+                                               const AttentionShape& shape) const override;
   void StoreKv(const Qkv& in, const Tensor& slots, const KvPages& cache) const override;
   TokenScores ScoreTokens(const Tensor& logits, const Tensor& targets, float temperature,
                           std::optional<at::ScalarType> slope_type) const override;
   SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,
                        const Tensor& uniforms) const override;
+  void SampleNarrowly(const Tensor& logits, std::span<const NarrowDraw> draws,
+                      const SampledTokens& sampled) const override;
   double SumOfSquares(std::span<const Tensor> buffers) const override;
   void AdamW8Bit(const AdamWState& state, const MomentScales& scales,
                  const AdamWStep& step) const override;

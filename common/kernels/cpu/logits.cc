@@ -46,6 +46,32 @@ class RowSoftmax {
     return std::max_element(logits_ + begin, logits_ + end) - logits_;
   }
 
+  int64_t Draw(const NarrowDraw& draw) const {
+    const bool counted = draw.top_k > 0 && draw.top_k < vocab_;
+    // All the tokens under this have less than 1 - top_p between them, so they need no sorting.
+    const double least = counted ? -INFINITY : (Lse() + std::log((1.0 - draw.top_p) / 2 / vocab_));
+    std::vector<int32_t> ids;
+    for (int32_t id = 0; id < vocab_; ++id) {
+      if (logits_[id] * scale_ >= least) ids.push_back(id);
+    }
+    // Logits that are not numbers cannot be sorted. The log-prob will show them.
+    if (ids.empty() || !std::isfinite(total())) return 0;
+    const auto likelier = [&](int32_t a, int32_t b) {
+      return logits_[a] != logits_[b] ? logits_[a] > logits_[b] : a < b;
+    };
+    if (counted && draw.top_k < std::ssize(ids)) {
+      std::ranges::nth_element(ids, ids.begin() + draw.top_k, likelier);
+      ids.resize(draw.top_k);
+    }
+    std::ranges::sort(ids, likelier);
+    std::vector<double> sums;
+    double sum = 0;
+    for (const int32_t id : ids) sums.push_back(sum += std::exp(Shifted(id)));
+    const double wanted = draw.top_p * (counted ? sum : total());
+    const auto last = std::lower_bound(sums.begin(), sums.end() - 1, wanted);
+    return ids[std::upper_bound(sums.begin(), last, draw.uniform * *last) - sums.begin()];
+  }
+
  private:
   static constexpr int64_t kStretch = 256;
 
@@ -98,6 +124,18 @@ SampledTokens CpuKernels::Sample(const Tensor& logits, const Tensor& temperature
     *Row(out.logprobs, row) = softmax.LogProb(id);
   });
   return out;
+}
+
+void CpuKernels::SampleNarrowly(const Tensor& logits, std::span<const NarrowDraw> draws,
+                                const SampledTokens& sampled) const {
+  at::parallel_for(0, std::ssize(draws), 1, [&](int64_t begin, int64_t end) {
+    for (const NarrowDraw& draw : draws.subspan(begin, end - begin)) {
+      const RowSoftmax softmax(Row(logits, draw.row), logits.size(1), draw.temperature);
+      const int64_t id = softmax.Draw(draw);
+      sampled.ids.data_ptr<int64_t>()[draw.row] = id;
+      *Row(sampled.logprobs, draw.row) = softmax.LogProb(id);
+    }
+  });
 }
 
 }  // namespace hone

@@ -35,4 +35,10 @@ std::unique_ptr<PagedAttention> AtenKernels::PlanPaged(std::span<const PagedGrou
   return PlanPagedSpans(gpu::FlashSpans(), groups, shape.device);
 }
 
+std::unique_ptr<PagedAttention> AtenKernels::PlanExtended(
+    std::span<const PagedExtension> extensions, const AttentionShape& shape) const {
+  if (!FlashTakes(shape.dim)) return ReferenceKernels::PlanExtended(extensions, shape);
+  return PlanExtendedSpans(gpu::FlashSpans(), extensions, shape.device);
+}
+
 }  // namespace hone

@@ -16,6 +16,8 @@ class AtenKernels : public ReferenceKernels {
                                               const AttentionShape& shape) const override;
   std::unique_ptr<PagedAttention> PlanPaged(std::span<const PagedGroup> groups,
                                             const AttentionShape& shape) const override;
+  std::unique_ptr<PagedAttention> PlanExtended(std::span<const PagedExtension> extensions,
+                                               const AttentionShape& shape) const override;
 
  protected:
   // The library's attention that `options_` asks for.

@@ -146,6 +146,11 @@ std::unique_ptr<PagedAttention> ReferenceKernels::PlanPaged(std::span<const Page
   return PlanPagedSpans(kPlainAttention, groups, shape.device);
 }
 
+std::unique_ptr<PagedAttention> ReferenceKernels::PlanExtended(
+    std::span<const PagedExtension> extensions, const AttentionShape& shape) const {
+  return PlanExtendedSpans(kPlainAttention, extensions, shape.device);
+}
+
 std::unique_ptr<ReplayableAttention> ReferenceKernels::ReservePaged(
     int32_t /*rows*/, int32_t /*pages*/, const AttentionShape& /*shape*/) const {
   return nullptr;

@@ -35,6 +35,8 @@ class ReferenceKernels : public Kernels {
                                               const AttentionShape& shape) const override;
   std::unique_ptr<PagedAttention> PlanPaged(std::span<const PagedGroup> groups,
                                             const AttentionShape& shape) const override;
+  std::unique_ptr<PagedAttention> PlanExtended(std::span<const PagedExtension> extensions,
+                                               const AttentionShape& shape) const override;
   std::unique_ptr<ReplayableAttention> ReservePaged(int32_t rows, int32_t pages,
                                                     const AttentionShape& shape) const override;
   std::unique_ptr<Recorder> NewRecorder() const override { return nullptr; }
@@ -45,6 +47,8 @@ class ReferenceKernels : public Kernels {
                           std::optional<at::ScalarType> slope_type) const override;
   SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,
                        const Tensor& uniforms) const override;
+  void SampleNarrowly(const Tensor& logits, std::span<const NarrowDraw> draws,
+                      const SampledTokens& sampled) const override;
   double SumOfSquares(std::span<const Tensor> buffers) const override;
   void AdamW(const AdamWState& state, const AdamWStep& step) const override;
   void AdamW8Bit(const AdamWState& state, const MomentScales& scales,

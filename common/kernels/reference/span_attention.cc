@@ -112,7 +112,47 @@ class PackedSpans : public PackedAttention {
   std::vector<Level> levels_;
 };
 
-// ATen's attention has no page table, so each part's keys are gathered first.
+// ATen's attention has no page table, so keys are gathered first.
+class GatheredSpans {
+ public:
+  explicit GatheredSpans(bool causal = false) { pairs_.causal = causal; }
+
+  void AddKeys(const PagedTokens& keys, int32_t begin, int32_t end) {
+    for (int32_t token = begin; token < end; ++token) slots_.push_back(keys.Slot(token));
+  }
+  // That many queries attend to the keys added since the last span.
+  void EndSpan(int32_t queries) {
+    pairs_.queries.Add(queries);
+    pairs_.keys.Add(keys() - pairs_.keys.offsets.back());
+  }
+  void Add(int32_t queries, const PagedTokens& keys) {
+    AddKeys(keys, 0, keys.length);
+    EndSpan(queries);
+  }
+  void SendTo(at::Device device) {
+    Upload(pairs_, device);
+    device_slots_ = ToDevice(slots_, device);
+  }
+
+  int32_t queries() const { return pairs_.queries.offsets.back(); }
+  int32_t keys() const { return static_cast<int32_t>(slots_.size()); }
+
+  Attended Forward(const SpanAttention& attention, const Tensor& q, const KvPages& cache) const {
+    const auto gather = [&](const Tensor& pool, int which) {
+      if (!cache.scales.defined()) return pool.index_select(0, device_slots_);
+      const Tensor bytes = pool.view(at::kByte).index_select(0, device_slots_);
+      const Tensor scales = cache.scales.index_select(0, device_slots_).narrow(2, which, 1);
+      return (bytes.view(pool.scalar_type()).to(at::kFloat) * scales).to(q.scalar_type());
+    };
+    return attention.Forward({q, gather(cache.keys, 0), gather(cache.values, 1)}, pairs_);
+  }
+
+ private:
+  SpanPairs pairs_;
+  std::vector<int64_t> slots_;
+  Tensor device_slots_;
+};
+
 class PagedSpans : public PagedAttention {
  public:
   PagedSpans(const SpanAttention& attention, std::span<const PagedGroup> groups, at::Device device)
@@ -121,41 +161,64 @@ class PagedSpans : public PagedAttention {
       prompts_.Add(static_cast<int32_t>(group.sequences.size()), group.prompt);
       for (const PagedTokens& sequence : group.sequences) own_.Add(1, sequence);
     }
-    for (Part* part : {&prompts_, &own_}) {
-      Upload(part->pairs, device);
-      part->device_slots = ToDevice(part->slots, device);
+    prompts_.SendTo(device);
+    own_.SendTo(device);
+  }
+
+  Tensor Forward(const Tensor& q, const KvPages& cache) const override {
+    return Merge(prompts_.Forward(attention_, q, cache), own_.Forward(attention_, q, cache)).out;
+  }
+
+ private:
+  const SpanAttention& attention_;
+  GatheredSpans prompts_;
+  GatheredSpans own_;
+};
+
+class ExtendedSpans : public PagedAttention {
+ public:
+  ExtendedSpans(const SpanAttention& attention, std::span<const PagedExtension> extensions,
+                at::Device device)
+      : attention_(attention) {
+    for (const auto& [prompt, own, rows] : extensions) {
+      if (batches_.empty() || batches_.back().past.keys() >= kBatchKeys) batches_.emplace_back();
+      Batch& batch = batches_.back();
+      batch.past.AddKeys(prompt, 0, prompt.length);
+      batch.past.AddKeys(own, 0, own.length - rows);
+      batch.past.EndSpan(rows);
+      batch.fresh.AddKeys(own, own.length - rows, own.length);
+      batch.fresh.EndSpan(rows);
+    }
+    for (Batch& batch : batches_) {
+      batch.past.SendTo(device);
+      batch.fresh.SendTo(device);
     }
   }
 
   Tensor Forward(const Tensor& q, const KvPages& cache) const override {
-    const auto attend = [&](const Part& part) {
-      const auto gather = [&](const Tensor& pool, int which) {
-        if (!cache.scales.defined()) return pool.index_select(0, part.device_slots);
-        const Tensor bytes = pool.view(at::kByte).index_select(0, part.device_slots);
-        const Tensor scales = cache.scales.index_select(0, part.device_slots).narrow(2, which, 1);
-        return (bytes.view(pool.scalar_type()).to(at::kFloat) * scales).to(q.scalar_type());
-      };
-      return attention_.Forward({q, gather(cache.keys, 0), gather(cache.values, 1)}, part.pairs);
-    };
-    return Merge(attend(prompts_), attend(own_)).out;
+    std::vector<Tensor> out;
+    int64_t row = 0;
+    for (const auto& [past, fresh] : batches_) {
+      const Tensor queries = q.narrow(0, row, past.queries());
+      out.push_back(
+          Merge(past.Forward(attention_, queries, cache), fresh.Forward(attention_, queries, cache))
+              .out);
+      row += past.queries();
+    }
+    return at::cat(out).contiguous();
   }
 
  private:
-  struct Part {
-    SpanPairs pairs;
-    std::vector<int64_t> slots;
-    Tensor device_slots;
+  // It bounds the memory of the gathered copies.
+  static constexpr int32_t kBatchKeys = 1 << 15;
 
-    void Add(int32_t queries, const PagedTokens& keys) {
-      pairs.queries.Add(queries);
-      pairs.keys.Add(keys.length);
-      for (int32_t token = 0; token < keys.length; ++token) slots.push_back(keys.Slot(token));
-    }
+  struct Batch {
+    GatheredSpans past = GatheredSpans(/*causal=*/false);
+    GatheredSpans fresh = GatheredSpans(/*causal=*/true);
   };
 
   const SpanAttention& attention_;
-  Part prompts_;
-  Part own_;
+  std::vector<Batch> batches_;
 };
 
 }  // namespace
@@ -219,6 +282,12 @@ std::unique_ptr<PagedAttention> PlanPagedSpans(const SpanAttention& attention,
                                                std::span<const PagedGroup> groups,
                                                at::Device device) {
   return std::make_unique<PagedSpans>(attention, groups, device);
+}
+
+std::unique_ptr<PagedAttention> PlanExtendedSpans(const SpanAttention& attention,
+                                                  std::span<const PagedExtension> extensions,
+                                                  at::Device device) {
+  return std::make_unique<ExtendedSpans>(attention, extensions, device);
 }
 
 }  // namespace hone

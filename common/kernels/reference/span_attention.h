@@ -49,5 +49,8 @@ std::unique_ptr<PackedAttention> PlanPackedSpans(const SpanAttention& attention,
 std::unique_ptr<PagedAttention> PlanPagedSpans(const SpanAttention& attention,
                                                std::span<const PagedGroup> groups,
                                                at::Device device);
+std::unique_ptr<PagedAttention> PlanExtendedSpans(const SpanAttention& attention,
+                                                  std::span<const PagedExtension> extensions,
+                                                  at::Device device);
 
 }  // namespace hone

@@ -137,6 +137,39 @@ TEST_P(AttentionTest, PagedGroupsMatchADenseMask) {
   }
 }
 
+TEST_P(AttentionTest, ExtensionsMatchADenseMask) {
+  for (int trial = 0; trial < 13; ++trial) {
+    SCOPED_TRACE(trial);
+    // The last has more keys than are gathered at once.
+    const bool large = trial == 12;
+    int32_t pages = 0;
+    std::vector<PagedGroup> groups = layouts_.Groups(4, 300, trial % 2 == 0 ? 20 : 250, pages);
+    while (large && groups[0].prompt.length * groups[0].sequences.size() < 40'000) {
+      groups = layouts_.Groups(30, 3000, 3, pages);
+    }
+    const int64_t dim = std::array{24, 64, 128}[trial % 3];
+    const int64_t slots = int64_t{pages} * kPageTokens;
+    std::vector<PagedExtension> extensions;
+    std::vector<Tensor> visible;
+    for (const auto& [prompt, sequences] : groups) {
+      for (const PagedTokens& own : sequences) {
+        extensions.push_back({prompt, own, layouts_.Between(1, own.length)});
+        const Tensor seen = at::zeros({slots}, at::kBool);
+        for (int32_t i = 0; i < prompt.length; ++i) seen.data_ptr<bool>()[prompt.Slot(i)] = true;
+        for (int32_t i = 0; i < own.length; ++i) {
+          seen.data_ptr<bool>()[own.Slot(i)] = true;
+          if (i >= own.length - extensions.back().rows) visible.push_back(seen.clone());
+        }
+      }
+    }
+    const Qkv in = {Random(std::ssize(visible), 6, dim), Random(slots, 2, dim),
+                    Random(slots, 2, dim)};
+    const auto plan = kernels_.PlanExtended(extensions, {6, 2, dim, backend_.device});
+    EXPECT_TRUE(Close(plan->Forward(Put(in.q), {Put(in.k), Put(in.v)}),
+                      MaskedAttention(in, at::stack(visible))));
+  }
+}
+
 TEST_P(AttentionTest, ALargeBatchTakesWholeSequences) {
   if (GetParam() != AttentionKind::kAuto) GTEST_SKIP() << "only the tuned kernels plan by size";
   // More than 32 pages to a part, past what a warp holds the numbers of at once.

@@ -330,6 +330,40 @@ TEST_P(KernelsTest, EvenlySpreadUniformsSampleTheSoftmax) {
   EXPECT_TRUE(Close(sampled.logprobs, (logits / 0.7).log_softmax(0).index_select(0, ids), 1e-5));
 }
 
+TEST_P(KernelsTest, NarrowDrawsSampleTheKeptTokensInProportion) {
+  constexpr int64_t kDraws = 500;
+  const Tensor logits = at::randn({301}) * 2;
+  const Tensor all = (logits.to(at::kDouble) / 0.7).softmax(0);
+  const Tensor order = all.argsort(0, /*descending=*/true);
+  const std::vector<std::pair<float, int32_t>> settings = {{0.8, 0}, {1, 5},      {0.6, 9},
+                                                           {0, 0},   {0.99, 999}, {1, 1}};
+  for (const auto& [top_p, top_k] : settings) {
+    SCOPED_TRACE(testing::Message() << top_p << " " << top_k);
+    Tensor kept = all.index_select(0, order.slice(0, 0, top_k == 0 ? 301 : top_k));
+    int64_t count = 1;
+    while (count < kept.size(0) &&
+           (kept.slice(0, 0, count).sum() < top_p * kept.sum()).item<bool>())
+      ++count;
+    kept = kept.slice(0, 0, count);
+    const Tensor expected =
+        at::zeros_like(all).index_copy(0, order.slice(0, 0, count), kept / kept.sum() * kDraws);
+
+    // Row 0 has no draw, and must be left alone.
+    std::vector<NarrowDraw> draws;
+    for (int64_t i = 0; i < kDraws; ++i) {
+      draws.push_back({i + 1, 0.7, (i + 0.5F) / kDraws, top_p, top_k});
+    }
+    const SampledTokens sampled = {PutAsIs(at::full({kDraws + 1}, -1, at::kLong)),
+                                   PutAsIs(at::zeros({kDraws + 1}))};
+    kernels_.SampleNarrowly(PutAsIs(logits.repeat({kDraws + 1, 1})), draws, sampled);
+    EXPECT_EQ(sampled.ids[0].item<int64_t>(), -1);
+    const Tensor ids = sampled.ids.cpu().slice(0, 1);
+    EXPECT_LT((at::bincount(ids, {}, 301) - expected).abs().max().item<double>(), 1.01);
+    EXPECT_GT(expected.index_select(0, ids).min().item<double>(), 0);
+    EXPECT_TRUE(Close(sampled.logprobs.slice(0, 1), all.log().index_select(0, ids), 1e-5));
+  }
+}
+
 TEST_P(KernelsTest, TemperatureZeroIsGreedy) {
   const Tensor logits = at::randn({5, 77'777});
   const SampledTokens sampled =
