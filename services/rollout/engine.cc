@@ -1,12 +1,18 @@
 #include "services/rollout/engine.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/base/status.h"
 
 namespace hone {
+namespace {
+
+template <typename T>
+std::span<const T> Values(const Tensor& x) {
+  return x.defined() ? std::span<const T>(x.data_ptr<T>(), x.numel()) : std::span<const T>();
+}
+
+}  // namespace
 
 Engine::Engine(ServedWeights weights, const EngineOptions& options)
     : weights_(std::move(weights)),
@@ -20,36 +26,53 @@ void Engine::Serve(ServedWeights weights) {
   runner_.Use(weights_.decoder, weights_.adapter);
 }
 
-absl::Status Engine::Start(v1::StartGroup request) {
+absl::Status Engine::CheckIds(absl::Span<const int32_t> ids) const {
   const int64_t vocab = weights_.decoder->config().vocab;
-  for (const int32_t id : request.prompt_ids()) {
+  for (const int32_t id : ids) {
     if (id >= 0 && id < vocab) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         "a prompt has token ", id, ", but the model has ", vocab, ". Use the model's tokenizer."));
   }
-  return scheduler_.Start(std::move(request));
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Start(v1::StartGroup request, Owner owner, int32_t top_logprobs) {
+  HONE_RETURN_IF_ERROR(CheckIds(request.prompt_ids()));
+  return scheduler_.Start(std::move(request), owner, top_logprobs);
+}
+
+absl::Status Engine::Extend(const v1::ExtendSequence& request) {
+  HONE_RETURN_IF_ERROR(CheckIds(request.token_ids()));
+  return scheduler_.Extend(request);
 }
 
 absl::StatusOr<Engine::StepResult> Engine::Step() {
+  const int64_t preemptions = scheduler_.preemptions();
   while (const std::optional<StepPlan> plan = scheduler_.Plan()) {
-    queued_.push_back({runner_.Queue(*plan), weights_.version,
-                       plan->segments.empty() ? 0 : std::ssize(plan->tokens)});
+    queued_.push_back(
+        {runner_.Queue(*plan), weights_.version, plan->decodes() ? 0 : std::ssize(plan->tokens)});
   }
+  StepResult result;
+  result.preemptions = scheduler_.preemptions() - preemptions;
+  if (queued_.empty()) return result;
+
   const QueuedStep step = std::move(queued_.front());
   queued_.pop_front();
-  step.pending.work.Await();
-  const SampledTokens& sampled = step.pending.tokens;
-  const std::span ids(sampled.ids.data_ptr<int64_t>(), sampled.ids.numel());
-  const std::span logprobs(sampled.logprobs.data_ptr<float>(), ids.size());
-  if (!std::ranges::all_of(logprobs, [](float value) { return std::isfinite(value); })) {
+  const auto& [drawn, top, work] = step.pending;
+  work.Await();
+  const StepTokens tokens = {Values<int64_t>(drawn.ids), Values<float>(drawn.logprobs),
+                             Values<int64_t>(top.ids), Values<float>(top.logprobs),
+                             runner_.top_count()};
+  const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
+  static_cast<StepOutcome&>(result) = scheduler_.Advance(tokens, step.version, now);
+  if (!result.finite) {
     return absl::InternalError(
         absl::StrCat("the weights of step ", step.version.step(),
                      " give logits that are not finite. If training caused it, lower optim.lr."));
   }
-  const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
-  return StepResult{.finished = scheduler_.Advance(ids, logprobs, step.version, now),
-                    .prefilled_tokens = step.prefilled_tokens,
-                    .sampled_tokens = std::ssize(ids)};
+  result.prefilled_tokens = step.prefilled_tokens;
+  result.sampled_tokens = std::ssize(tokens.ids);
+  return result;
 }
 
 }  // namespace hone

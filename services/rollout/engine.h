@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "hone/v1/workers.pb.h"
 #include "services/rollout/model_runner.h"
 #include "services/rollout/scheduler.h"
@@ -25,10 +26,10 @@ struct EngineOptions {
 
 class Engine {
  public:
-  struct StepResult {
-    std::vector<v1::GroupFinished> finished;
+  struct StepResult : StepOutcome {
     int64_t prefilled_tokens = 0;
     int64_t sampled_tokens = 0;
+    int64_t preemptions = 0;
   };
 
   Engine(ServedWeights weights, const EngineOptions& options);
@@ -36,12 +37,17 @@ class Engine {
   const ServedWeights& weights() const { return weights_; }
   const Scheduler& scheduler() const { return scheduler_; }
 
-  absl::Status Start(v1::StartGroup request);
-  void Release(int64_t group_id) { scheduler_.Release(group_id); }
-  // Running sequences keep their KV and go on under the new weights.
+  // These four are the Scheduler's.
+  absl::Status Start(v1::StartGroup request, Owner owner = Owner::kRun, int32_t top_logprobs = 0);
+  absl::Status Extend(const v1::ExtendSequence& request);
+  void End(int64_t group_id, int32_t sequence, Owner owner = Owner::kRun) {
+    scheduler_.End(group_id, sequence, owner);
+  }
+  void Release(int64_t group_id, Owner owner = Owner::kRun) { scheduler_.Release(group_id, owner); }
+  // Sequences under way keep their KV and go on under the new weights.
   void Serve(ServedWeights weights);
 
-  // Queues what steps it can, and finishes the oldest. Only while the scheduler is not idle.
+  // Queues what steps it can, and finishes the oldest, if there is one.
   absl::StatusOr<StepResult> Step();
 
  private:
@@ -50,6 +56,8 @@ class Engine {
     v1::WeightVersion version;
     int64_t prefilled_tokens = 0;
   };
+
+  absl::Status CheckIds(absl::Span<const int32_t> ids) const;
 
   ServedWeights weights_;
   Scheduler scheduler_;

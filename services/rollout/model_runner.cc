@@ -11,6 +11,10 @@ int64_t RecordedRows(int64_t rows) {
   return RoundUp(rows, std::max<int64_t>(16, std::bit_floor<uint64_t>(rows) / 4));
 }
 
+Tensor Fetch(const Tensor& x) {
+  return StagingBuffer(x.numel(), x.scalar_type(), x.device()).copy_(x, /*non_blocking=*/true);
+}
+
 }  // namespace
 
 ModelRunner::ModelRunner(std::shared_ptr<const Decoder> decoder,
@@ -45,16 +49,33 @@ void ModelRunner::Use(std::shared_ptr<const Decoder> decoder,
 
 PendingTokens ModelRunner::Queue(const StepPlan& plan) {
   const int64_t draws = std::ssize(plan.drawing_rows);
-  if (plan.segments.empty()) {
+  if (plan.decodes()) {
     Decode(plan, recorder_ ? std::min<int64_t>(RecordedRows(draws), options_.rows) : draws);
   } else {
     Prefill(plan);
   }
-  const auto fetch = [&](const Tensor& x) {
-    return StagingBuffer(draws, x.scalar_type(), x.device())
-        .copy_(x.narrow(0, 0, draws), /*non_blocking=*/true);
-  };
-  return {{fetch(lines_[kDrawn]), fetch(logprobs_)}, QueuedWork(lines_.device())};
+  // These two read the logits that the step left behind, and so are in no recording.
+  const SampledTokens drawn = {lines_[kDrawn].narrow(0, 0, draws), logprobs_.narrow(0, 0, draws)};
+  if (!plan.narrow_draws.empty()) {
+    decoder_->backend().kernels->SampleNarrowly(logits_, plan.narrow_draws, drawn);
+  }
+  return {{Fetch(drawn.ids), Fetch(drawn.logprobs)},
+          plan.ranked_draws.empty() ? SampledTokens() : Rank(plan),
+          QueuedWork(lines_.device())};
+}
+
+SampledTokens ModelRunner::Rank(const StepPlan& plan) const {
+  constexpr int64_t kRowsAtOnce = 32;  // of logits, copied
+  const Tensor temperatures = ToDevice(plan.temperatures, lines_.device()).unsqueeze(1);
+  const Tensor divisors = temperatures.masked_fill(temperatures == 0, 1);
+  std::vector<Tensor> ids;
+  std::vector<Tensor> logprobs;
+  for (const Tensor& rows : ToDevice(plan.ranked_draws, lines_.device()).split(kRowsAtOnce)) {
+    const Tensor scaled = logits_.index_select(0, rows).div_(divisors.index_select(0, rows));
+    std::tie(logprobs.emplace_back(), ids.emplace_back()) =
+        scaled.log_softmax(1).topk(top_count(), 1);
+  }
+  return {Fetch(at::cat(ids).flatten()), Fetch(at::cat(logprobs).flatten())};
 }
 
 void ModelRunner::Prefill(const StepPlan& plan) const {
@@ -62,7 +83,14 @@ void ModelRunner::Prefill(const StepPlan& plan) const {
   Pass pass = decoder_->BeginPass(plan.tokens, plan.positions, adapter_.get());
   pass.states = states_;
   pass.slots = ToDevice(plan.slots, device);
-  pass.packed = decoder_->backend().kernels->PlanPacked(plan.segments, decoder_->attention_shape());
+  const Kernels& kernels = *decoder_->backend().kernels;
+  std::unique_ptr<PagedAttention> extended;
+  if (plan.extensions.empty()) {
+    pass.packed = kernels.PlanPacked(plan.segments, decoder_->attention_shape());
+  } else {
+    extended = kernels.PlanExtended(plan.extensions, decoder_->attention_shape());
+    pass.paged = extended.get();
+  }
   Draw(decoder_->Infer(pass), ToDevice(plan.drawing_rows, device),
        ToDevice(plan.temperatures, device), ToDevice(plan.uniforms, device));
 }

@@ -11,6 +11,7 @@
 
 #include "common/kernels/device_queue.h"
 #include "common/model/decoder.h"
+#include "services/rollout/api_port.h"
 #include "services/rollout/step_plan.h"
 
 namespace hone {
@@ -25,6 +26,7 @@ struct RunnerOptions {
 // A step's tokens, on their way to the host.
 struct PendingTokens {
   SampledTokens tokens;
+  SampledTokens top;  // [ranked draws * top_count], or undefined if none is ranked
   QueuedWork work;
 };
 
@@ -36,6 +38,7 @@ class ModelRunner {
   // Other objects than before mean recording again.
   void Use(std::shared_ptr<const Decoder> decoder, std::shared_ptr<const Adapter> adapter);
   PendingTokens Queue(const StepPlan& plan);
+  int64_t top_count() const { return std::min<int64_t>(kMostTopLogProbs, logits_.size(1)); }
 
  private:
   // The buffer has a line of each, as long as the most rows. The last has two of fp32.
@@ -47,6 +50,7 @@ class ModelRunner {
   void DecodeRows(int64_t rows, const PagedAttention& attention) const;
   void Draw(const Stream& stream, const Tensor& rows, const Tensor& temperatures,
             const Tensor& uniforms) const;
+  SampledTokens Rank(const StepPlan& plan) const;
 
   const RunnerOptions options_;
   std::shared_ptr<const Decoder> decoder_;

@@ -2,6 +2,9 @@
 
 #include "common/base/status.h"
 #include "common/service/log.h"
+#include "services/rollout/engine_loop.h"
+#include "services/rollout/http/api_server.h"
+#include "services/rollout/served_model.h"
 #include "services/rollout/weight_updates.h"
 
 namespace hone {
@@ -16,11 +19,7 @@ class RolloutLoop {
   RolloutLoop(WorkerHost& host, WorkerLink& link, Metrics& metrics)
       : host_(host),
         link_(link),
-        sampled_(metrics.Counter("hone_rollout_sampled_tokens_total", "Tokens sampled.")),
-        prefilled_(metrics.Counter("hone_rollout_prefilled_tokens_total", "Tokens prefilled.")),
-        preemptions_(metrics.Counter("hone_rollout_preemptions_total",
-                                     "Sequences that gave up their KV pages.")),
-        kv_use_(metrics.Gauge("hone_rollout_kv_usage_ratio", "The share of KV pages in use.")),
+        metrics_(metrics),
         version_(metrics.Gauge("hone_rollout_weights_step", "The step of the served weights.")) {}
 
   absl::Status Run() {
@@ -32,7 +31,7 @@ class RolloutLoop {
   }
 
  private:
-  bool idle() const { return !engine_ || engine_->scheduler().idle(); }
+  bool idle() const { return !loop_ || loop_->idle(); }
 
   absl::Status TakeCommands() {
     const bool was_idle = idle();
@@ -47,37 +46,56 @@ class RolloutLoop {
   }
 
   absl::Status Handle(v1::WorkerCommand& command) {
-    if (command.has_load_run()) return Load(command.load_run().spec());
-    if (engine_ && command.has_start_group()) {
-      return engine_->Start(std::move(*command.mutable_start_group()));
+    if (command.has_load_run()) return Load(command.load_run());
+    switch (loop_ ? command.command_case() : v1::WorkerCommand::COMMAND_NOT_SET) {
+      case v1::WorkerCommand::kStartGroup:
+        return loop_->engine().Start(std::move(*command.mutable_start_group()));
+      case v1::WorkerCommand::kExtendSequence:
+        return loop_->engine().Extend(command.extend_sequence());
+      case v1::WorkerCommand::kEndSequence:
+        loop_->engine().End(command.end_sequence().group_id(), command.end_sequence().sequence());
+        return absl::OkStatus();
+      case v1::WorkerCommand::kReleaseGroup:
+        loop_->engine().Release(command.release_group().group_id());
+        return absl::OkStatus();
+      case v1::WorkerCommand::kUpdateWeights:
+        return Update(command.update_weights().weights());
+      default:
+        return absl::FailedPreconditionError(absl::StrCat(
+            "a rollout server cannot carry out command ", command.command_case(), " now"));
     }
-    if (engine_ && command.has_update_weights()) return Update(command.update_weights().weights());
-    if (engine_ && command.has_release_group()) {
-      engine_->Release(command.release_group().group_id());
-      return absl::OkStatus();
-    }
-    return absl::FailedPreconditionError(
-        absl::StrCat("a rollout server cannot carry out command ", command.command_case(), " now"));
   }
 
-  absl::Status Load(const v1::RunSpec& spec) {
+  absl::Status Load(const v1::LoadRun& run) {
+    const v1::RunSpec& spec = run.spec();
     HONE_ASSIGN_OR_RETURN(base_, OpenBaseModel(spec));
     UseOwnQueue(base_.backend.device, /*urgent=*/true);
     const MemoryPlan memory = host_.Plan(base_, spec);
-    LogInfo("the KV cache holds ", int64_t{memory.kv_pages} * kPageTokens, " tokens");
+    SchedulerLimits limits = {memory.kv_pages, memory.running_sequences, memory.prefill_tokens,
+                              StepsInFlight(base_.backend)};
     // Version 0 is the base model, unless the orchestrator sends other weights first.
-    HONE_ASSIGN_OR_RETURN(const auto decoder, host_.Frozen(base_));
-    updates_.emplace(base_, decoder);
-    const SchedulerLimits limits = {
-        .pages = memory.kv_pages,
-        .running_sequences = memory.running_sequences,
-        .prefill_tokens = memory.prefill_tokens,
-        // A CPU does a step as it is queued, so planning ahead would only waste rows.
-        .steps_in_flight = base_.backend.device.is_cpu() ? 1 : 2,
-        .shortest_completion = spec.model().debug().shortest_completion()};
-    engine_.emplace(ServedWeights{.decoder = decoder},
-                    EngineOptions{limits, spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
-                                  spec.model().cuda_graphs()});
+    AdaptedModel first;
+    HONE_ASSIGN_OR_RETURN(first.decoder, host_.Frozen(base_));
+    updates_.emplace(base_, first.decoder);
+    if (!run.adapter_path().empty()) {
+      HONE_ASSIGN_OR_RETURN(first,
+                            WithAdapterFolder(first.decoder, base_.source, run.adapter_path()));
+    }
+    // Set at all, it says that no memory need be left for a trainer.
+    if (run.has_adapter_path()) {
+      limits = PlanServing(*first.decoder, spec);
+      limits.pages = std::max(limits.pages, PagesFor(spec.model().seq_len()) + 1);
+    }
+    limits.shortest_completion = spec.model().debug().shortest_completion();
+    LogInfo("the KV cache holds ", int64_t{limits.pages} * kPageTokens, " tokens");
+    loop_.emplace(
+        ServedWeights{first.decoder, first.adapter},
+        EngineOptions{limits, spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
+                      spec.model().cuda_graphs()},
+        spec.model().seq_len(), [this] { link_.Wake(); }, metrics_);
+    if (spec.rollout().api_port() != 0) {
+      HONE_ASSIGN_OR_RETURN(api_, StartApiServer(spec, base_.folder, loop_->port(), metrics_));
+    }
     v1::WorkerEvent event;
     *event.mutable_run_loaded() = base_.Describe();
     return link_.Send(std::move(event));
@@ -88,7 +106,7 @@ class RolloutLoop {
                           OpenPublishedWeights(published, host_.in_process()));
     const auto turn = host_.TakeTurn(base_.backend);
     HONE_ASSIGN_OR_RETURN(ServedWeights next, updates_->Load(source, published.version()));
-    engine_->Serve(std::move(next));
+    loop_->engine().Serve(std::move(next));
     version_.Set(static_cast<double>(published.version().step()));
     v1::WorkerEvent event;
     *event.mutable_weights_updated()->mutable_version() = published.version();
@@ -96,16 +114,16 @@ class RolloutLoop {
   }
 
   absl::Status Step() {
-    const int64_t preemptions = engine_->scheduler().preemptions();
     const auto turn = host_.TakeTurn(base_.backend);
-    HONE_ASSIGN_OR_RETURN(Engine::StepResult result, engine_->Step());
-    sampled_.Increment(static_cast<double>(result.sampled_tokens));
-    prefilled_.Increment(static_cast<double>(result.prefilled_tokens));
-    preemptions_.Increment(static_cast<double>(engine_->scheduler().preemptions() - preemptions));
-    kv_use_.Set(engine_->scheduler().used_share());
-    for (v1::GroupFinished& group : result.finished) {
+    HONE_ASSIGN_OR_RETURN(StepOutcome outcome, loop_->Step());
+    for (v1::GroupFinished& group : outcome.finished) {
       v1::WorkerEvent event;
       *event.mutable_group_finished() = std::move(group);
+      HONE_RETURN_IF_ERROR(link_.Send(std::move(event)));
+    }
+    for (v1::TurnFinished& finished : outcome.turns) {
+      v1::WorkerEvent event;
+      *event.mutable_turn_finished() = std::move(finished);
       HONE_RETURN_IF_ERROR(link_.Send(std::move(event)));
     }
     return absl::OkStatus();
@@ -113,13 +131,11 @@ class RolloutLoop {
 
   WorkerHost& host_;
   WorkerLink& link_;
+  Metrics& metrics_;
   BaseModel base_;
   std::optional<WeightUpdates> updates_;
-  std::optional<Engine> engine_;
-  prometheus::Counter& sampled_;
-  prometheus::Counter& prefilled_;
-  prometheus::Counter& preemptions_;
-  prometheus::Gauge& kv_use_;
+  std::optional<EngineLoop> loop_;
+  std::unique_ptr<ApiServer> api_;
   prometheus::Gauge& version_;
 };
 

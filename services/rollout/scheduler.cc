@@ -1,32 +1,19 @@
+// The Scheduler's commands, and what it makes of sampled tokens.
 #include "services/rollout/scheduler.h"
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/random.h"
+#include "common/base/status.h"
 
 namespace hone {
 namespace {
 
-using TokenIds = google::protobuf::RepeatedField<int32_t>;
-
-// Appends a segment of whole tokens to a prefill.
-void AddSegment(const TokenIds& ids, const PagedTokens& cached, int32_t first_position,
-                int32_t depth, StepPlan& plan) {
-  const auto begin = static_cast<int32_t>(plan.tokens.size());
-  for (int32_t i = 0; i < ids.size(); ++i) {
-    plan.tokens.push_back(ids[i]);
-    plan.positions.push_back(first_position + i);
-    plan.slots.push_back(cached.Slot(i));
-  }
-  plan.segments.push_back({begin, begin + ids.size(), begin + ids.size(), depth});
-}
-
-void Append(int64_t token, float logprob, const v1::WeightVersion& version, v1::Trajectory& to) {
-  to.add_token_ids(static_cast<int32_t>(token));
-  to.add_logprobs(logprob);
+void Append(const ScoredToken& token, const v1::WeightVersion& version, v1::Trajectory& to) {
+  to.add_token_ids(token.id);
+  to.add_logprobs(token.logprob);
   const auto& spans = to.versions();
   if (spans.empty() || spans.rbegin()->version().step() != version.step() ||
       spans.rbegin()->version().epoch() != version.epoch()) {
@@ -44,192 +31,164 @@ int32_t MostTokens(int32_t longest, int32_t shortest, uint64_t seed) {
 
 }  // namespace
 
-int32_t Scheduler::Group::Count(State state) const {
-  return static_cast<int32_t>(std::ranges::count(sequences, state, &Sequence::state));
+Scheduler::Groups::iterator Scheduler::Find(int64_t group_id, Owner owner) {
+  return std::ranges::find_if(groups_, [&](const LiveGroup& group) {
+    return group.owner == owner && group.request.group_id() == group_id;
+  });
 }
 
-absl::Status Scheduler::Start(v1::StartGroup request) {
+absl::Status Scheduler::CheckRoom(int32_t prompt_tokens, int64_t own_tokens) const {
+  const int64_t pages = PagesFor(prompt_tokens) + CeilDiv<int64_t>(own_tokens, kPageTokens);
+  if (pages <= pool_.size()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "one sequence needs ", pages * kPageTokens, " tokens of KV cache, and there is memory for ",
+      pool_.size() * kPageTokens, ". Lower rollout.max_tokens or model.seq_len."));
+}
+
+void Scheduler::BeginTurn(LiveSequence& sequence, int32_t max_tokens, Owner owner) const {
+  const int32_t shortest = owner == Owner::kRun ? limits_.shortest_completion : 0;
+  sequence.phase = Phase::kQueued;
+  sequence.planned = sequence.length();
+  sequence.limit = sequence.length() + MostTokens(max_tokens, shortest, sequence.seed);
+}
+
+absl::Status Scheduler::Start(v1::StartGroup request, Owner owner, int32_t top_logprobs) {
   if (request.prompt_ids().empty() || request.seeds().empty() || request.max_tokens() < 1) {
     return absl::FailedPreconditionError("a group needs a prompt, a seed and room for a token");
   }
-  const int32_t pages = PagesFor(request.prompt_ids_size()) + PagesFor(request.max_tokens());
-  if (pages > pool_.size()) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "one sequence needs ", pages * kPageTokens, " tokens of KV cache, and there is memory for ",
-        pool_.size() * kPageTokens, ". Lower rollout.max_tokens or model.seq_len."));
+  HONE_RETURN_IF_ERROR(CheckRoom(request.prompt_ids_size(), request.max_tokens()));
+  const auto place = std::ranges::find_if(
+      groups_, [owner](const LiveGroup& other) { return other.owner > owner; });
+  LiveGroup& group = *groups_.insert(place, {std::move(request), owner, top_logprobs});
+  for (const uint64_t seed : group.request.seeds()) {
+    group.sequences.push_back({.seed = seed});
+    BeginTurn(group.sequences.back(), group.request.max_tokens(), owner);
   }
-  Group& group = groups_.emplace_back();
-  for (const uint64_t seed : request.seeds()) {
-    group.sequences.push_back(
-        {.seed = seed,
-         .most_tokens = MostTokens(request.max_tokens(), limits_.shortest_completion, seed)});
-  }
-  group.request = std::move(request);
+  stalled_ = false;
   return absl::OkStatus();
 }
 
-void Scheduler::Release(int64_t group_id) {
-  const auto group = std::ranges::find(groups_, group_id,
-                                       [](const Group& each) { return each.request.group_id(); });
-  if (group == groups_.end()) return;
-  for (Sequence& sequence : group->sequences) Stop(*group, sequence, State::kFinished);
-  Forget(group);
+absl::Status Scheduler::Extend(const v1::ExtendSequence& request) {
+  const auto group = Find(request.group_id(), Owner::kRun);
+  if (group == groups_.end()) return absl::OkStatus();
+  const auto index = static_cast<size_t>(request.sequence());
+  if (index >= group->sequences.size() || group->sequences[index].phase != Phase::kPaused ||
+      request.max_tokens() < 1) {
+    return absl::FailedPreconditionError(
+        "a turn needs a sequence that has finished its last, and room for a token");
+  }
+  LiveSequence& sequence = group->sequences[index];
+  HONE_RETURN_IF_ERROR(
+      CheckRoom(group->request.prompt_ids_size(),
+                int64_t{sequence.length()} + request.token_ids_size() + request.max_tokens()));
+  sequence.tokens.insert(sequence.tokens.end(), request.token_ids().begin(),
+                         request.token_ids().end());
+  BeginTurn(sequence, request.max_tokens(), Owner::kRun);
+  stalled_ = false;
+  return absl::OkStatus();
 }
 
-void Scheduler::Forget(std::list<Group>::iterator group) {
-  for (Drawing& step : in_flight_) {
-    for (auto& draw : step) {
-      if (draw.first == &*group) draw = {};
+void Scheduler::End(int64_t group_id, int32_t sequence, Owner owner) {
+  const auto group = Find(group_id, owner);
+  if (group == groups_.end() || static_cast<size_t>(sequence) >= group->sequences.size()) return;
+  Stop(*group, group->sequences[sequence], Phase::kFinished);
+  if (group->over()) Forget(group);
+  stalled_ = false;
+}
+
+void Scheduler::Release(int64_t group_id, Owner owner) {
+  const auto group = Find(group_id, owner);
+  if (group == groups_.end()) return;
+  for (LiveSequence& sequence : group->sequences) Stop(*group, sequence, Phase::kFinished);
+  Forget(group);
+  stalled_ = false;
+}
+
+void Scheduler::Stop(LiveGroup& group, LiveSequence& sequence, Phase phase) {
+  sequence.phase = phase;
+  sequence.planned = sequence.length();
+  ++sequence.stops;
+  if (phase != Phase::kPaused) return FreePages(group, sequence);
+  // The next turn begins with the last token, whether or not a wasted row has cached it.
+  sequence.cached.length = sequence.length() - 1;
+}
+
+void Scheduler::FreePages(LiveGroup& group, LiveSequence& sequence) {
+  sequence.holds_pages = false;
+  pool_.Release(sequence.cached);
+  if (std::ranges::none_of(group.sequences, &LiveSequence::holds_pages)) {
+    pool_.Release(group.prompt);
+  }
+}
+
+void Scheduler::Forget(Groups::iterator group) {
+  for (std::vector<Draw>& step : in_flight_) {
+    for (Draw& draw : step) {
+      if (draw.group == &*group) draw = {};
     }
   }
   groups_.erase(group);
 }
 
-std::optional<StepPlan> Scheduler::Plan() {
-  if (std::ssize(in_flight_) >= limits_.steps_in_flight) return std::nullopt;
-  StepPlan plan;
-  PlanPrefill(plan);
-  if (drawing_.empty()) PlanDecode(plan);
-  if (drawing_.empty()) return std::nullopt;
-  in_flight_.push_back(std::exchange(drawing_, {}));
-  return plan;
-}
-
-void Scheduler::PlanPrefill(StepPlan& plan) {
-  int32_t running = 0;
-  for (const Group& group : groups_) running += group.Count(State::kRunning);
-  for (Group& group : groups_) {
-    if (group.Count(State::kWaiting) > 0 && !Admit(group, running, plan)) return;
+void Scheduler::Accept(const Draw& draw, ApiToken token, const v1::WeightVersion& version,
+                       StepOutcome& outcome) {
+  LiveGroup& group = *draw.group;
+  LiveSequence& sequence = *draw.sequence;
+  sequence.tokens.push_back(token.id);
+  token.sequence = static_cast<int32_t>(draw.sequence - group.sequences.data());
+  if (sequence.length() == sequence.limit) token.finish = Finish::kLength;
+  if (std::ranges::count(group.request.stop_token_ids(), token.id) > 0)
+    token.finish = Finish::kStop;
+  if (token.finish != Finish::kNotYet) {
+    Stop(group, sequence, group.request.has_turns() ? Phase::kPaused : Phase::kFinished);
   }
-}
-
-// Starts as many of the group's waiting sequences as fit. Returns whether that was all of them.
-bool Scheduler::Admit(Group& group, int32_t& running, StepPlan& plan) {
-  // Waiting for room for the whole group keeps its prompt to one prefill.
-  if (running > 0 && running + group.Count(State::kWaiting) > limits_.running_sequences) {
-    return false;
+  if (group.owner == Owner::kApi) {
+    outcome.api_tokens.emplace_back(group.request.group_id(), std::move(token));
+    return;
   }
-  const TokenIds& prompt = group.request.prompt_ids();
-  const size_t root = plan.segments.size();
-  for (Sequence& sequence : group.sequences) {
-    if (sequence.state != State::kWaiting) continue;
-    if (running == limits_.running_sequences) return false;
-    const TokenIds& sampled = sequence.trajectory.token_ids();
-    const bool first = plan.segments.size() == root;
-    const int32_t rows = (first ? prompt.size() : 0) + sampled.size();
-    const int32_t pages = PagesFor(prompt.size()) -
-                          static_cast<int32_t>(group.prompt.pages.size()) +
-                          PagesFor(sampled.size());
-    // A spare page for each sequence, so that what is admitted is not preempted at once.
-    if (running > 0 && pages + running + 1 > pool_.free()) return false;
-    if (rows > 0 && !drawing_.empty() && std::ssize(plan.tokens) + rows > limits_.prefill_tokens) {
-      return false;
-    }
 
-    if (first) {
-      pool_.Grow(group.prompt, prompt.size());
-      AddSegment(prompt, group.prompt, /*first_position=*/0, /*depth=*/0, plan);
-    }
-    if (!sampled.empty()) {
-      pool_.Grow(sequence.cached, sampled.size());
-      AddSegment(sampled, sequence.cached, prompt.size(), /*depth=*/1, plan);
-      plan.segments[root].subtree_end = plan.segments.back().end;
-    }
-    sequence.state = State::kRunning;
-    ++running;
-    const PackedSegment& last = sampled.empty() ? plan.segments[root] : plan.segments.back();
-    Draw(group, sequence, last.end - 1, plan);
-  }
-  return true;
+  outcome.finite &= std::isfinite(token.logprob);
+  Append(token, version, sequence.turn);
+  if (token.finish == Finish::kNotYet) return;
+  sequence.turn.set_finish_reason(token.finish == Finish::kStop ? v1::FINISH_REASON_STOP
+                                                                : v1::FINISH_REASON_LENGTH);
+  if (!group.request.has_turns()) return;
+  v1::TurnFinished& turn = outcome.turns.emplace_back();
+  turn.set_group_id(group.request.group_id());
+  turn.set_sequence(token.sequence);
+  turn.set_first_token_time(group.first_token_time);
+  *turn.mutable_trajectory() = std::exchange(sequence.turn, {});
 }
 
-void Scheduler::PlanDecode(StepPlan& plan) {
-  while (PagesForNextTokens() > pool_.free()) {
-    // A sequence needs all its tokens to be prefilled again.
-    if (!in_flight_.empty()) return;
-    PreemptNewest();
-  }
-  for (Group& group : groups_) {
-    if (std::ranges::none_of(group.sequences, &Sequence::Decodes)) continue;
-    plan.groups.push_back({.prompt = group.prompt});
-    for (Sequence& sequence : group.sequences) {
-      if (!sequence.Decodes()) continue;
-      const int32_t index = sequence.cached.length;
-      pool_.Grow(sequence.cached, index + 1);
-      const bool known = index < sequence.trajectory.token_ids_size();
-      plan.awaited_draws.push_back(known ? -1 : sequence.last_draw);
-      Draw(group, sequence, std::ssize(plan.tokens), plan);
-      plan.tokens.push_back(known ? sequence.trajectory.token_ids(index) : 0);
-      plan.positions.push_back(group.prompt.length + index);
-      plan.slots.push_back(sequence.cached.Slot(index));
-      plan.groups.back().sequences.push_back(sequence.cached);
-    }
-  }
-}
-
-int32_t Scheduler::PagesForNextTokens() const {
-  int32_t pages = 0;
-  for (const Group& group : groups_) {
-    for (const Sequence& sequence : group.sequences) {
-      pages += sequence.Decodes() && sequence.cached.length % kPageTokens == 0;
-    }
-  }
-  return pages;
-}
-
-void Scheduler::PreemptNewest() {
-  for (Group& group : std::views::reverse(groups_)) {
-    for (Sequence& sequence : std::views::reverse(group.sequences)) {
-      if (sequence.state != State::kRunning) continue;
-      ++preemptions_;
-      return Stop(group, sequence, State::kWaiting);
-    }
-  }
-}
-
-void Scheduler::Stop(Group& group, Sequence& sequence, State state) {
-  sequence.state = state;
-  pool_.Release(sequence.cached);
-  if (group.Count(State::kRunning) == 0) pool_.Release(group.prompt);
-}
-
-// The random number depends on the seed and the position alone, and not on the batch.
-void Scheduler::Draw(Group& group, Sequence& sequence, int64_t row, StepPlan& plan) {
-  sequence.last_draw = static_cast<int32_t>(drawing_.size());
-  drawing_.emplace_back(&group, &sequence);
-  plan.drawing_rows.push_back(row);
-  plan.temperatures.push_back(group.request.temperature());
-  plan.uniforms.push_back(UniformAt(sequence.seed, sequence.draws++));
-}
-
-std::vector<v1::GroupFinished> Scheduler::Advance(std::span<const int64_t> tokens,
-                                                  std::span<const float> logprobs,
-                                                  const v1::WeightVersion& version, double now) {
+StepOutcome Scheduler::Advance(const StepTokens& tokens, const v1::WeightVersion& version,
+                               double now) {
+  StepOutcome outcome;
   for (size_t i = 0; i < in_flight_.front().size(); ++i) {
-    const auto [group, sequence] = in_flight_.front()[i];
-    if (group == nullptr || sequence->state == State::kFinished) continue;
-    v1::Trajectory& trajectory = sequence->trajectory;
-    if (group->first_token_time == 0) group->first_token_time = now;
-    Append(tokens[i], logprobs[i], version, trajectory);
-    const bool stopped = std::ranges::count(group->request.stop_token_ids(), tokens[i]) > 0;
-    if (stopped || trajectory.token_ids_size() == sequence->most_tokens) {
-      trajectory.set_finish_reason(stopped ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH);
-      Stop(*group, *sequence, State::kFinished);
+    const Draw& draw = in_flight_.front()[i];
+    if (draw.group == nullptr || draw.stops != draw.sequence->stops) continue;
+    if (draw.group->first_token_time == 0) draw.group->first_token_time = now;
+    ApiToken token = {{static_cast<int32_t>(tokens.ids[i]), tokens.logprobs[i]}};
+    token.weights_step = version.step();
+    for (int64_t k = 0; k < std::min<int64_t>(draw.group->top_logprobs, tokens.top_count); ++k) {
+      const int64_t at = draw.rank * tokens.top_count + k;
+      token.top.push_back({static_cast<int32_t>(tokens.top_ids[at]), tokens.top_logprobs[at]});
     }
+    Accept(draw, std::move(token), version, outcome);
   }
   in_flight_.pop_front();
 
-  std::vector<v1::GroupFinished> finished;
   for (auto next = groups_.begin(); next != groups_.end();) {
     const auto group = next++;
-    if (group->Count(State::kFinished) < std::ssize(group->sequences)) continue;
-    v1::GroupFinished& result = finished.emplace_back();
-    result.set_group_id(group->request.group_id());
-    result.set_first_token_time(group->first_token_time);
-    for (Sequence& each : group->sequences) *result.add_trajectories() = std::move(each.trajectory);
+    if (!group->over()) continue;
+    if (group->answers_whole()) {
+      v1::GroupFinished& result = outcome.finished.emplace_back();
+      result.set_group_id(group->request.group_id());
+      result.set_first_token_time(group->first_token_time);
+      for (LiveSequence& each : group->sequences) *result.add_trajectories() = std::move(each.turn);
+    }
     Forget(group);
   }
-  return finished;
+  return outcome;
 }
 
 }  // namespace hone

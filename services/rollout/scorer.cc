@@ -6,44 +6,25 @@
 #include <numeric>
 #include <sstream>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
-#include "common/hub/peft_folder.h"
-#include "common/model/adapted_model.h"
-#include "common/weights/base_weights.h"
-#include "common/weights/hugging_face.h"
+#include "services/rollout/served_model.h"
 
 namespace hone {
 namespace {
 
-constexpr int64_t kHeadChunkTokens = 1024;
+constexpr int64_t kHeadChunkTokens = 256;
 
 void AppendJsonNumber(std::string* out, float value) {
   absl::StrAppend(out, std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null");
 }
 
-absl::StatusOr<AdaptedModel> LoadModel(const std::filesystem::path& model, bool nf4,
-                                       const std::optional<std::filesystem::path>& adapter) {
-  HONE_ASSIGN_OR_RETURN(const Backend backend, ChooseBackend({}, {}));
-  HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(model));
-  HONE_ASSIGN_OR_RETURN(const BaseWeights base, OpenBaseWeights(model, config, backend, nf4));
-  HONE_ASSIGN_OR_RETURN(
-      std::shared_ptr<const Decoder> frozen,
-      Decoder::Load(config,
-                    {.backend = backend, .source = base.source, .quantized = base.quantized}));
-  if (!adapter) return AdaptedModel{std::move(frozen)};
-  HONE_ASSIGN_OR_RETURN(const AdapterLayout layout, ReadAdapterLayout(*adapter, config));
-  HONE_ASSIGN_OR_RETURN(const TensorSource tensors,
-                        OpenAdapter(*adapter, layout, config, base.source));
-  return LoadAdapted(std::move(frozen), base.source, layout, {backend, tensors}, StackSide::kAbove);
-}
-
-}  // namespace
-
-std::vector<float> ScoreSequence(const Decoder& decoder, const Adapter* adapter,
-                                 const std::vector<int64_t>& ids, float temperature) {
-  if (ids.size() < 2) return {};
+// Hands over the logits that predict each chunk of the tokens after the first, and those tokens.
+void ForEachChunk(const Decoder& decoder, const Adapter* adapter, const std::vector<int64_t>& ids,
+                  absl::FunctionRef<void(const Tensor& logits, const Tensor& targets)> take) {
+  if (ids.size() < 2) return;
   const Backend& backend = decoder.backend();
   const auto rows = static_cast<int32_t>(ids.size() - 1);
   std::vector<int64_t> positions(rows);
@@ -54,23 +35,54 @@ std::vector<float> ScoreSequence(const Decoder& decoder, const Adapter* adapter,
   const Stream stream = decoder.Infer(pass);
 
   const Tensor targets = ToDevice(ids, backend.device).slice(0, 1);
-  std::vector<Tensor> chunks;
   for (const Tensor& chunk : ToDevice(positions, backend.device).split(kHeadChunkTokens)) {
-    const Tensor logits = decoder.head().Logits(decoder.head().Norm(stream, chunk).normed);
-    chunks.push_back(
-        backend.kernels
-            ->ScoreTokens(logits, targets.index_select(0, chunk), temperature, /*slope_type=*/{})
-            .logprobs);
+    take(decoder.head().Logits(decoder.head().Norm(stream, chunk).normed),
+         targets.index_select(0, chunk));
   }
-  const Tensor logprobs = at::cat(chunks).cpu();
-  return {logprobs.data_ptr<float>(), logprobs.data_ptr<float>() + rows};
+}
+
+}  // namespace
+
+std::vector<float> ScoreSequence(const Decoder& decoder, const Adapter* adapter,
+                                 const std::vector<int64_t>& ids, float temperature) {
+  const Kernels& kernels = *decoder.backend().kernels;
+  std::vector<float> all;
+  ForEachChunk(decoder, adapter, ids, [&](const Tensor& logits, const Tensor& targets) {
+    const Tensor chunk =
+        kernels.ScoreTokens(logits, targets, temperature, /*slope_type=*/{}).logprobs.cpu();
+    all.insert(all.end(), chunk.data_ptr<float>(), chunk.data_ptr<float>() + chunk.numel());
+  });
+  return all;
+}
+
+std::vector<ScoredToken> ScorePrompt(const Decoder& decoder, const Adapter* adapter,
+                                     const std::vector<int32_t>& ids, int32_t top_logprobs) {
+  const int64_t count = std::min<int64_t>(top_logprobs, decoder.config().vocab);
+  std::vector<ScoredToken> scored;
+  const auto take = [&](const Tensor& logits, const Tensor& targets) {
+    // Column 0 is the prompt's token.
+    const Tensor chosen = at::cat({targets.unsqueeze(1), std::get<1>(logits.topk(count, 1))}, 1);
+    const Tensor logprobs = logits.log_softmax(1).gather(1, chosen).cpu();
+    const Tensor host_ids = chosen.to(at::kCPU, at::kInt);
+    const auto id = host_ids.accessor<int32_t, 2>();
+    const auto logprob = logprobs.accessor<float, 2>();
+    for (int64_t row = 0; row < logits.size(0); ++row) {
+      scored.push_back({id[row][0], logprob[row][0]});
+      for (int64_t k = 1; k <= count; ++k)
+        scored.back().top.push_back({id[row][k], logprob[row][k]});
+    }
+  };
+  ForEachChunk(decoder, adapter, {ids.begin(), ids.end()}, take);
+  return scored;
 }
 
 absl::Status ScoreLines(const std::filesystem::path& model, bool nf4,
                         const std::optional<std::filesystem::path>& adapter_folder,
                         std::istream& in, std::ostream& out) {
   const c10::InferenceMode no_autograd;
-  HONE_ASSIGN_OR_RETURN(const AdaptedModel scored, LoadModel(model, nf4, adapter_folder));
+  HONE_ASSIGN_OR_RETURN(const Backend backend, ChooseBackend({}, {}));
+  HONE_ASSIGN_OR_RETURN(const AdaptedModel scored,
+                        LoadModelFolder(backend, model, nf4, adapter_folder));
   const ModelConfig& config = scored.decoder->config();
 
   for (std::string line; std::getline(in, line);) {

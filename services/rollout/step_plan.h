@@ -16,14 +16,21 @@ struct StepPlan {
   // For a decode step: which draw of the step before gives the row's token, or -1 if it is known.
   std::vector<int64_t> awaited_draws;
 
-  // A prefill has segments, and a decode step has groups.
+  // A prefill has segments, or extensions if it follows cached tokens. A decode step has groups.
   std::vector<PackedSegment> segments;
+  std::vector<PagedExtension> extensions;
   std::vector<PagedGroup> groups;
 
   // One entry for each token to sample. A decode step draws from every row, in order.
   std::vector<int64_t> drawing_rows;
   std::vector<float> temperatures;
   std::vector<float> uniforms;
+
+  // The draws with a top-p or top-k, and those whose likeliest tokens are wanted too.
+  std::vector<NarrowDraw> narrow_draws;
+  std::vector<int64_t> ranked_draws;
+
+  bool decodes() const { return !groups.empty(); }
 };
 
 }  // namespace hone

@@ -34,7 +34,7 @@ v1::StartGroup Request(int64_t id) {
   return request;
 }
 
-Results Finish(Engine& engine) {
+Results RunToEnd(Engine& engine) {
   Results results;
   while (!engine.scheduler().idle()) {
     const Engine::StepResult step = engine.Step().value();
@@ -45,7 +45,7 @@ Results Finish(Engine& engine) {
 
 Results SampleThreeGroups(Engine& engine) {
   for (int64_t id = 0; id < 3; ++id) EXPECT_TRUE(engine.Start(Request(id)).ok());
-  return Finish(engine);
+  return RunToEnd(engine);
 }
 
 testing::AssertionResult HasTheLogProbsOf(const ServedWeights& weights,
@@ -75,6 +75,84 @@ TEST(EngineTest, LogProbsAreThoseOfAPlainForwardPassWithOrWithoutPreemption) {
   }
 }
 
+struct Episode {
+  std::vector<int64_t> ids;
+  std::vector<int64_t> places;  // of the sampled ids, among the scored ones
+  std::vector<float> logprobs;
+  int turns = 0;
+};
+
+// Three turns each. Returns the tokens prefilled.
+int64_t PlayEpisodes(Engine& engine, std::map<std::pair<int64_t, int32_t>, Episode>& episodes) {
+  for (int64_t id = 0; id < 3; ++id) {
+    v1::StartGroup request = Request(id);
+    request.set_has_turns(true);
+    request.set_max_tokens(12);
+    for (int32_t stop = 0; stop < 6; ++stop) request.add_stop_token_ids(stop);
+    for (int32_t i = 0; i < 4; ++i) {
+      episodes[{id, i}].ids.assign(request.prompt_ids().begin(), request.prompt_ids().end());
+    }
+    EXPECT_TRUE(engine.Start(request).ok());
+  }
+  int64_t prefilled = 0;
+  while (!engine.scheduler().idle()) {
+    const Engine::StepResult step = engine.Step().value();
+    prefilled += step.prefilled_tokens;
+    for (const v1::TurnFinished& turn : step.turns) {
+      Episode& episode = episodes.at({turn.group_id(), turn.sequence()});
+      for (int i = 0; i < turn.trajectory().token_ids_size(); ++i) {
+        episode.places.push_back(std::ssize(episode.ids) - 1);
+        episode.ids.push_back(turn.trajectory().token_ids(i));
+        episode.logprobs.push_back(turn.trajectory().logprobs(i));
+      }
+      if (++episode.turns == 3) {
+        engine.End(turn.group_id(), turn.sequence());
+        continue;
+      }
+      v1::ExtendSequence more;
+      more.set_group_id(turn.group_id());
+      more.set_sequence(turn.sequence());
+      more.set_max_tokens(12);
+      for (int32_t i = 0; i < 19; ++i) more.add_token_ids(episode.ids.emplace_back(2 * i));
+      EXPECT_TRUE(engine.Extend(more).ok());
+    }
+  }
+  return prefilled;
+}
+
+TEST(EngineTest, LaterTurnsReuseTheKvAndHaveTheLogProbsOfTheWholeSequence) {
+  for (const EngineOptions& options : {kRoomy, kTight, Ahead(kRoomy), Ahead(kTight)}) {
+    Engine engine({TinyDecoder(1), TinyAdapter(2)}, options);
+    std::map<std::pair<int64_t, int32_t>, Episode> episodes;
+    const int64_t prefilled = PlayEpisodes(engine, episodes);
+    for (const auto& [key, episode] : episodes) {
+      ASSERT_EQ(episode.turns, 3);
+      const Tensor scored = at::tensor(ScoreSequence(
+          *engine.weights().decoder, engine.weights().adapter.get(), episode.ids, kTemperature));
+      EXPECT_TRUE(
+          Close(at::tensor(episode.logprobs), scored.index_select(0, at::tensor(episode.places))));
+    }
+    const int64_t once = (5 + 19 + 33) + 12 * 2 * (1 + 19);
+    EXPECT_EQ(prefilled == once, options.limits.pages == kRoomy.limits.pages) << prefilled;
+    EXPECT_EQ(engine.scheduler().used_share(), 0);
+  }
+}
+
+TEST(EngineTest, ANarrowDrawKeepsWholeLogProbsAndLeavesOtherRowsAlone) {
+  Engine engine({TinyDecoder(1)}, Ahead(kRoomy));
+  v1::StartGroup narrow = Request(0);
+  narrow.set_top_k(1);
+  ASSERT_TRUE(engine.Start(narrow).ok());
+  ASSERT_TRUE(engine.Start(Request(1)).ok());
+  const Results results = RunToEnd(engine);
+  for (const auto& [id, group] : results) {
+    EXPECT_TRUE(HasTheLogProbsOf(engine.weights(), group));
+    EXPECT_EQ(
+        std::ranges::equal(group.trajectories(0).token_ids(), group.trajectories(1).token_ids()),
+        id == 0);
+  }
+}
+
 TEST(EngineTest, ASeedGivesTheSameSampleInAnyBatch) {
   if (!TestBackend().device.is_cpu())
     GTEST_SKIP() << "in bf16 the batch's shape changes the rounding";
@@ -99,7 +177,7 @@ TEST(EngineTest, AnUpdateDropsNoSequenceAndLeavesNoOldKvToNewGroups) {
   next.version.set_step(1);
   engine.Serve(next);
 
-  const v1::GroupFinished across = Finish(engine).at(2);
+  const v1::GroupFinished across = RunToEnd(engine).at(2);
   for (const v1::Trajectory& trajectory : across.trajectories()) {
     ASSERT_EQ(trajectory.versions_size(), 2);
     EXPECT_EQ(trajectory.versions(0).tokens(), 10);
@@ -107,7 +185,7 @@ TEST(EngineTest, AnUpdateDropsNoSequenceAndLeavesNoOldKvToNewGroups) {
   }
   EXPECT_FALSE(HasTheLogProbsOf(next, across));
   ASSERT_TRUE(engine.Start(Request(2)).ok());
-  EXPECT_TRUE(HasTheLogProbsOf(next, Finish(engine).at(2)));
+  EXPECT_TRUE(HasTheLogProbsOf(next, RunToEnd(engine).at(2)));
 }
 
 TEST(EngineTest, EachPublishedAdapterIsServedAsIfLoadedAfresh) {

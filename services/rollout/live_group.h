@@ -1,0 +1,54 @@
+// What the scheduler knows of a group and its sequences, from its start until it is over.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "common/kernels/layouts.h"
+#include "hone/v1/workers.pb.h"
+
+namespace hone {
+
+// Each numbers its own groups.
+enum class Owner : bool { kRun, kApi };
+
+// kPaused is between two turns.
+enum class Phase : uint8_t { kQueued, kRunning, kPaused, kFinished };
+
+struct LiveSequence {
+  uint64_t seed = 0;
+  Phase phase = Phase::kQueued;
+  std::vector<int32_t> tokens;  // all that follows the prompt, sampled or given
+  v1::Trajectory turn;
+
+  // It keeps the prompt's pages and its own. A running one always does.
+  bool holds_pages = false;
+  PagedTokens cached;
+
+  int32_t planned = 0;    // its tokens, with the draws still in flight
+  int32_t limit = 0;      // its tokens when this turn is at its longest
+  int32_t last_draw = 0;  // its index in its step
+  int32_t stops = 0;      // a draw from before its last stop is thrown away
+
+  int32_t length() const { return static_cast<int32_t>(tokens.size()); }
+  bool Decodes() const { return phase == Phase::kRunning && planned < limit; }
+};
+
+struct LiveGroup {
+  v1::StartGroup request;
+  Owner owner = Owner::kRun;
+  int32_t top_logprobs = 0;
+  std::vector<LiveSequence> sequences;
+  PagedTokens prompt;
+  double first_token_time = 0;
+
+  int32_t Count(Phase phase) const {
+    return static_cast<int32_t>(std::ranges::count(sequences, phase, &LiveSequence::phase));
+  }
+  bool over() const { return Count(Phase::kFinished) == std::ssize(sequences); }
+  // The API is handed each token as it comes, and turns are handed over one by one.
+  bool answers_whole() const { return owner == Owner::kRun && !request.has_turns(); }
+};
+
+}  // namespace hone
