@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "common/base/status.h"
 #include "common/text/cells.h"
+#include "common/text/chat_variables.h"
 
 namespace hone {
 namespace {
@@ -57,42 +58,6 @@ CallStyle ChatFormat::call_style() const {
   return call_style_;
 }
 
-Json ChatFormat::TemplateMessage(const Message& message, RowUse use) const {
-  Json result = {{"role", message.role}, {"content", message.content.value_or("")}};
-  if (message.source == nullptr) return result;
-  constexpr std::array kRead = {"role", "from", "content", "value", "tool_calls", "function_call"};
-  for (const auto& [name, value] : message.source->items()) {
-    const auto is_name = [&name](const char* read) { return absl::EqualsIgnoreCase(name, read); };
-    // A file with columns gives every message every key, as a null.
-    if (!value.is_null() && std::ranges::none_of(kRead, is_name)) result[name] = value;
-  }
-  if (use == RowUse::kExample) {
-    if (Json reasoning = Member(result, "reasoning"); reasoning.is_string()) {
-      result.emplace("reasoning_content", std::move(reasoning));
-    }
-    if (message.role == "developer" &&
-        !absl::StrContains(options_.tokenizer->chat_template(), "developer")) {
-      result["role"] = "system";
-    }
-  }
-  if (message.calls == nullptr) {
-    // A prompt's calls that are in no known form go to the template as they are.
-    for (const char* key : {"tool_calls", "function_call"}) {
-      const Json& calls = Member(*message.source, key);
-      if (use == RowUse::kPrompt && !IsAbsent(calls)) result[key] = calls;
-    }
-    if (!message.content) result["content"] = nullptr;
-    if (!message.content && !message.source->contains("content")) result.erase("content");
-    return result;
-  }
-  if (!message.content && call_style().null_content) result["content"] = nullptr;
-  for (Json& call : result["tool_calls"] = *message.calls) {
-    Json& arguments = call["function"]["arguments"];
-    if (call_style().arguments_as_text && !arguments.is_string()) arguments = SpacedJson(arguments);
-  }
-  return result;
-}
-
 Json ChatFormat::Settings(const Conversation& conversation) const {
   Json settings = conversation.variables.is_null() ? Json::object() : conversation.variables;
   settings.erase("messages");
@@ -101,18 +66,10 @@ Json ChatFormat::Settings(const Conversation& conversation) const {
 }
 
 Json ChatFormat::Variables(const Conversation& conversation, RowUse use) const {
-  Json variables = Settings(conversation);
-  variables["add_generation_prompt"] = use == RowUse::kPrompt;
-  if (!conversation.tools.empty()) variables["tools"] = Json::array();
-  for (const Json* tool : conversation.tools) {
-    const bool bare = !tool->contains("function");
-    variables["tools"].push_back(bare ? Json{{"type", "function"}, {"function", *tool}} : *tool);
-  }
-  Json& messages = variables["messages"];
-  for (const Message& message : conversation.messages) {
-    messages.push_back(TemplateMessage(message, use));
-  }
-  return variables;
+  // Learning the style takes several renders, and most conversations have no use for it.
+  const bool calls = std::ranges::any_of(conversation.messages, &Message::calls);
+  return ChatVariables(*options_.tokenizer, calls ? call_style() : CallStyle(), conversation, use,
+                       Settings(conversation));
 }
 
 absl::StatusOr<std::shared_ptr<const TurnMarks>> ChatFormat::Marks(

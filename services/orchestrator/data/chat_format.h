@@ -52,7 +52,6 @@ class ChatFormat {
  private:
   Json Settings(const Conversation& conversation) const;
   Json Variables(const Conversation& conversation, RowUse use) const;
-  Json TemplateMessage(const Message& message, RowUse use) const;
 
   PromptOptions options_;
   mutable absl::once_flag call_style_learned_;
