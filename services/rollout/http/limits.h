@@ -8,6 +8,7 @@ namespace hone {
 
 inline constexpr size_t kMostBodyBytes = 4 << 20;
 inline constexpr size_t kMostMessages = 4096;
+inline constexpr size_t kMostSystemCopies = 128 << 20;  // system messages times their bytes
 inline constexpr size_t kMostTools = 128;
 inline constexpr size_t kMostChoices = 128;  // `n` times the number of prompts
 inline constexpr size_t kMostStops = 16;

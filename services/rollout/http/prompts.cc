@@ -101,6 +101,20 @@ Json ReadTemplateSettings(RequestParameters& given, const ServedModel& model) {
   return settings;
 }
 
+// Some templates join the system messages one by one, copying the whole each time, and a template
+// that runs out of memory ends the process.
+absl::Status CheckSystemMessages(const Conversation& conversation) {
+  size_t count = 0;
+  size_t bytes = 0;
+  for (const Message& message : conversation.messages) {
+    if (message.role != "system" && message.role != "developer") continue;
+    ++count;
+    bytes += message.content.value_or("").size();
+  }
+  if (count * bytes <= kMostSystemCopies) return absl::OkStatus();
+  return BadParameter("messages", "has too many system messages for their size; join them");
+}
+
 absl::Status ReadChatPrompt(RequestParameters& given, const ServedModel& model,
                             CompletionRequest& request) {
   const Json& messages = given.Any("messages");
@@ -121,6 +135,7 @@ absl::Status ReadChatPrompt(RequestParameters& given, const ServedModel& model,
   // As an example is read, so that a message that a template would drop in silence is refused.
   Conversation conversation(RowUse::kExample);
   HONE_RETURN_IF_ERROR(Blame(conversation.AddMessages(messages), "messages"));
+  HONE_RETURN_IF_ERROR(CheckSystemMessages(conversation));
   for (const Json& tool : request.tools) conversation.tools.push_back(&tool);
   Json variables = ChatVariables(*model.tokenizer, model.call_style, conversation, RowUse::kExample,
                                  std::move(settings));

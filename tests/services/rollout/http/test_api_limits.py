@@ -44,6 +44,7 @@ REFUSED = [
         "messages",
         [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}],
     ),
+    (CHAT, "messages", [{"role": "system", "content": "x" * 20}] * 4000),
     (PLAIN, "logprobs", 21),
     (PLAIN, "best_of", 2),
     (PLAIN, "suffix", "x"),
@@ -85,6 +86,7 @@ def test_a_parameter_is_refused_by_name(server, body, name, value):
         response = server.http.post(path_of(body), json={**body, **extras})
         error = response.json()["error"]
         assert (response.status_code, error["type"], error["param"]) == (400, "invalid_request_error", name)
+        assert error["code"] != "context_length_exceeded"
 
 
 def test_parameters_that_change_nothing_pass(server):
