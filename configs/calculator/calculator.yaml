@@ -1,6 +1,6 @@
 # RL with a tool. The episode goes on while the model calls it, and its last reply is scored.
 #
-#   python3 configs/calculator/make_data.py build/calculator
+#   python3 configs/calculator/make_sums.py build/calculator
 #   hone run configs/calculator/calculator.yaml
 name: calculator
 max_steps: 50

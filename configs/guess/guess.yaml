@@ -1,4 +1,4 @@
-# A small model learns a guessing game of three turns, on a CPU. The game makes its own tasks.
+# A guessing game of three turns, small enough for a CPU. The game makes its own tasks.
 #
 #   hone run configs/guess/guess.yaml
 name: guess

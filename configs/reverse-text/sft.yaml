@@ -1,6 +1,6 @@
 # Writing a phrase backwards, part one: SFT shows the model what is wanted. rl.yaml goes on from here.
 #
-#   python3 configs/reverse-text/make_data.py build/reverse-text
+#   python3 configs/reverse-text/make_phrases.py build/reverse-text
 #   hone run configs/reverse-text/sft.yaml
 algorithm: sft
 epochs: 1
