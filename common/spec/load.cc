@@ -2,6 +2,7 @@
 
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "common/spec/kwargs.h"
 #include "common/spec/overrides.h"
 #include "common/spec/resolve.h"
 #include "common/spec/yaml_reader.h"
@@ -21,6 +22,30 @@ absl::StatusOr<v1::RunSpec> Parse(std::string_view yaml, const fs::path& file,
   v1::RunSpec spec;
   if (!root.IsNull()) HONE_RETURN_IF_ERROR(reader.ReadSection(root, "", spec));
   return spec;
+}
+
+// Python looks beside the spec, and the `length` reward ends where completions do.
+void FillRewardDefaults(const fs::path& file, v1::RunSpec& spec) {
+  bool imports = !spec.loss().import_path().empty();
+  const auto visit = [&](google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards) {
+    for (v1::RewardSpec& reward : rewards) {
+      imports |= !reward.import_path().empty();
+      if (reward.type() != v1::REWARD_TYPE_LENGTH) continue;
+      Json kwargs = ParseKwargs(reward.kwargs());
+      kwargs.emplace("max_completion_len", spec.rollout().max_tokens());
+      reward.mutable_kwargs()->set_json(DumpJson(kwargs));
+    }
+  };
+  visit(*spec.mutable_rewards());
+  if (spec.has_eval()) visit(*spec.mutable_eval()->mutable_rewards());
+  for (v1::EnvironmentSpec& environment : *spec.mutable_environments()) {
+    visit(*environment.mutable_rewards());
+    imports |= !environment.import_path().empty() || !environment.tools().empty();
+  }
+  if (!imports || !spec.python().path().empty()) return;
+  std::error_code error;
+  spec.mutable_python()->add_path(
+      weakly_canonical(absolute(file, error).parent_path(), error).string());
 }
 
 // Resolve's messages open with the key at fault. Finds where it, or else its section, was written.
@@ -50,6 +75,7 @@ absl::StatusOr<v1::RunSpec> LoadSpec(const fs::path& file, std::span<const std::
     HONE_RETURN_IF_ERROR(ApplyOverride(argument, origins, spec));
   }
   if (!spec.has_name()) spec.set_name(file.stem().string());
+  FillRewardDefaults(file, spec);
   if (const absl::Status status = Resolve(spec); !status.ok()) {
     return WithContext(status, OriginOf(status.message(), origins, file));
   }

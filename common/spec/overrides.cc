@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/spec/kwargs.h"
 #include "common/spec/unknown_key.h"
 #include "yaml-cpp/yaml.h"
 
@@ -49,6 +50,7 @@ class Override {
       return reader_.ReadMapEntry(rest.front(), node, key, *field, message);
     }
     if (field->is_repeated()) return ApplyToItem(rest, key, *field, message);
+    if (IsKwargs(*field)) return ApplyToKwargs(rest, key, *field, message);
 
     const google::protobuf::Reflection& access = *message.GetReflection();
     if (IsNull() && !access.HasField(message, field)) {  // clearing a key turns no section on
@@ -85,6 +87,39 @@ class Override {
     HONE_ASSIGN_OR_RETURN(const YAML::Node node, Value(item_key, false));
     item.Clear();
     return reader_.ReadSection(node, item_key, item);
+  }
+
+  absl::Status ApplyToKwargs(Path path, const std::string& key, const Field& field,
+                             Message& message) {
+    if (IsNull() && !message.GetReflection()->HasField(message, &field)) return absl::OkStatus();
+    origins_[key] = where_;
+    // Only brackets and quotes make it YAML, so that `a: b` and `#1` stay text.
+    YAML::Node node(value_);
+    if (value_.find_first_of("[{'\"") == 0) node.reset(reader_.Parse().value_or(node));
+    HONE_ASSIGN_OR_RETURN(Json value, reader_.ReadJson(node, key, path.size()));
+
+    v1::JsonObject& kwargs = MutableKwargs(message, field);
+    Json root = ParseKwargs(kwargs);
+    Json* parent = nullptr;
+    Json* place = &root;
+    size_t index = 0;
+    for (const std::string& name : path) {
+      parent = place;
+      if (parent->is_object() || parent->is_null()) {
+        place = &(*parent)[name];
+      } else if (parent->is_array() && absl::SimpleAtoi(name, &index) && index <= parent->size()) {
+        place = &(*parent)[index];
+      } else {
+        return Error(key, " has no place for ", Quoted(name));
+      }
+    }
+    if (IsNull()) {
+      parent->is_array() ? parent->erase(index) : void(parent->erase(path.back()));
+    } else {
+      *place = std::move(value);
+    }
+    kwargs.set_json(DumpJson(root));
+    return absl::OkStatus();
   }
 
   // The shell has taken the quotes off, so text is taken as typed: `{question} Why?` is no mapping.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "common/base/json.h"
+#include "common/spec/kwargs.h"
 #include "common/spec/schema.h"
 #include "re2/re2.h"
 #include "yaml-cpp/yaml.h"
@@ -34,6 +35,8 @@ Json RepeatedToJson(const Message& message, const Field& field) {
       items.push_back(SectionToJson(item));
     }
   }
+  if (items.empty() && field.enum_type() == v1::Filter_descriptor())
+    return nullptr;  // [] is `none`
   return field.is_map() ? Json(sorted) : items;
 }
 
@@ -62,6 +65,9 @@ Json FieldToJson(const Message& message, const Field& field) {
 }
 
 Json SectionToJson(const Message& message) {
+  if (const auto* kwargs = google::protobuf::DynamicCastMessage<v1::JsonObject>(&message)) {
+    return ParseKwargs(*kwargs);
+  }
   Json section = Json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const Field& field = *message.GetDescriptor()->field(i);

@@ -65,17 +65,19 @@ std::string AbsolutePath(const std::string& text, const fs::path& base) {
 std::string WithPathResolved(const std::string& text, const fs::path& base, const Field& field) {
   if (text.empty()) return text;
   const std::string_view name = field.full_name();
-  bool is_path =
-      name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir" ||
-      name == "hone.v1.RunSpec.trace_path" || name == "hone.v1.RunSpec.memory_profiler_path" ||
-      name == "hone.v1.LoraSpec.adapter_path" || name == "hone.v1.CheckpointSpec.output_dir";
+  bool is_path = name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir" ||
+                 name == "hone.v1.RunSpec.trace_path" ||
+                 name == "hone.v1.RunSpec.memory_profiler_path" ||
+                 name == "hone.v1.LoraSpec.adapter_path" ||
+                 name == "hone.v1.CheckpointSpec.output_dir" || name == "hone.v1.PythonSpec.path";
   if (name == "hone.v1.DataSpec.path" && IsDatasetId(text)) {
     // With the folder there, what follows it is more likely mistyped than on the hub.
     std::error_code error;
     is_path = is_directory(base / fs::path(text).parent_path(), error);
   }
   if (name == "hone.v1.TokenizerSpec.chat_template") is_path = !IsTemplateText(text);
-  if (name == "hone.v1.ModelSpec.name" || name == "hone.v1.TokenizerSpec.name") {
+  if (name == "hone.v1.ModelSpec.name" || name == "hone.v1.TokenizerSpec.name" ||
+      name == "hone.v1.LossSpec.teacher") {
     std::error_code error;
     is_path = text.starts_with('.') || text.starts_with('~') || is_directory(base / text, error);
   }
@@ -85,7 +87,8 @@ std::string WithPathResolved(const std::string& text, const fs::path& base, cons
 }  // namespace
 
 std::string Expected(const Field& field) {
-  if (field.is_map()) return "a mapping of names to values";
+  if (field.is_map() || field.message_type() == v1::JsonObject::descriptor())
+    return "a mapping of names to values";
   if (field.is_repeated() && field.message_type()) return "a list, with `- ` before each item";
   switch (field.cpp_type()) {
     case Field::CPPTYPE_MESSAGE:
@@ -121,7 +124,7 @@ absl::Status SetScalar(const std::string& text, const fs::path& base, const Fiel
   using google::protobuf::Reflection;
   switch (field.cpp_type()) {
     case Field::CPPTYPE_STRING:
-      field.is_repeated() ? access.AddString(&message, &field, text)
+      field.is_repeated() ? access.AddString(&message, &field, WithPathResolved(text, base, field))
                           : access.SetString(&message, &field, WithPathResolved(text, base, field));
       return absl::OkStatus();
     case Field::CPPTYPE_BOOL:

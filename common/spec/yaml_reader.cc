@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/spec/kwargs.h"
 #include "common/spec/scalar.h"
 #include "common/spec/unknown_key.h"
 #include "yaml-cpp/eventhandler.h"
@@ -16,7 +17,6 @@ namespace hone {
 namespace {
 
 constexpr int kMaxDepth = 32;
-constexpr size_t kBytesPerNode = 64;
 
 // Stops the parser, before any tree is built, at deep nesting or at a second document.
 class Limits : public YAML::EventHandler {
@@ -131,7 +131,7 @@ absl::Status YamlReader::ReadSection(const YAML::Node& node, const std::string& 
 absl::Status YamlReader::ReadField(const YAML::Node& node, const std::string& key,
                                    const Field& field, Message& message) {
   if (node.IsNull()) {
-    if (IsOptionalSection(field) && !IsWrittenNull(node)) {
+    if (IsOptionalSection(field) && !IsKwargs(field) && !IsWrittenNull(node)) {
       return BadInput(origins_[key], ": ", key, " is empty, which could mean on or off; write `",
                       field.name(), ": {}` for on, or `", field.name(), ": null` for off");
     }
@@ -145,6 +145,10 @@ absl::Status YamlReader::ReadField(const YAML::Node& node, const std::string& ke
   for (const auto& item : node) {
     HONE_RETURN_IF_ERROR(Spend(kBytesPerNode));
     HONE_RETURN_IF_ERROR(ReadScalar(item, key, field, message));
+  }
+  // An empty list cannot be told from one that was never set.
+  if (node.size() == 0 && field.enum_type() == v1::Filter_descriptor()) {
+    message.GetReflection()->AddEnumValue(&message, &field, v1::FILTER_NONE);
   }
   return absl::OkStatus();
 }
@@ -170,6 +174,7 @@ absl::Status YamlReader::ReadCollection(const YAML::Node& node, const std::strin
     }
     return absl::OkStatus();
   }
+  if (IsKwargs(field)) return ReadKwargs(node, key, MutableKwargs(message, field));
   if (!list) return ReadSection(node, key, *access.MutableMessage(&message, &field));
 
   access.ClearField(&message, &field);
@@ -177,7 +182,11 @@ absl::Status YamlReader::ReadCollection(const YAML::Node& node, const std::strin
     HONE_RETURN_IF_ERROR(Spend(kBytesPerNode));
     const std::string item_key = absl::StrCat(key, "[", access.FieldSize(message, &field), "]");
     origins_[item_key] = Where(item.Mark());
-    if (!item.IsMap()) return Mismatch(item, item_key, "a section such as `type: math`");
+    if (!item.IsMap()) {
+      const bool reward = field.message_type() == v1::RewardSpec::descriptor();
+      return Mismatch(item, item_key,
+                      reward ? "a section such as `type: math`" : "a section such as `name: game`");
+    }
     HONE_RETURN_IF_ERROR(ReadSection(item, item_key, *access.AddMessage(&message, &field)));
   }
   return absl::OkStatus();

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/base/json.h"
 #include "common/spec/schema.h"
+#include "hone/v1/spec.pb.h"
 #include "yaml-cpp/node/node.h"
 
 namespace hone {
@@ -43,8 +45,13 @@ class YamlReader {
                          Message& message);
   absl::Status ReadMapEntry(const std::string& name, const YAML::Node& node, const std::string& key,
                             const Field& field, Message& message);
+  // A value of the user's own, which stands `depth` levels inside a `kwargs`. The text decides each
+  // scalar's type.
+  absl::StatusOr<Json> ReadJson(const YAML::Node& node, const std::string& key, size_t depth);
 
  private:
+  static constexpr size_t kBytesPerNode = 64;
+
   using Entries = std::vector<std::pair<YAML::Node, YAML::Node>>;
 
   absl::StatusOr<Entries> ListEntries(const YAML::Node& node, const std::string& key, int depth);
@@ -52,6 +59,7 @@ class YamlReader {
                           Message& message);
   absl::Status ReadCollection(const YAML::Node& node, const std::string& key, const Field& field,
                               Message& message);
+  absl::Status ReadKwargs(const YAML::Node& node, const std::string& key, v1::JsonObject& kwargs);
   absl::Status Spend(size_t bytes);
   bool IsWrittenNull(const YAML::Node& node) const;
   std::string Where(const YAML::Mark& mark) const;
