@@ -38,7 +38,7 @@ test: configure tools
 lint: configure tools
 	$(IN_TOOLS) ruff check .
 	$(IN_TOOLS) ruff format --check .
-	$(IN_TOOLS) mypy bench configs scripts
+	$(IN_TOOLS) mypy bench clients/python configs scripts
 	$(IN_TOOLS) buf lint
 	$(IN_TOOLS) buf format --diff --exit-code
 	@$(IN_TOOLS) clang-format --dry-run --Werror $(SOURCES)
