@@ -1,0 +1,25 @@
+#include "common/python/growth.h"
+
+#include <algorithm>
+
+namespace hone {
+namespace {
+
+constexpr int64_t kSpareBytes = int64_t{512} << 20;
+
+}  // namespace
+
+bool ShouldGrow(const PoolLoad& load) {
+  if (load.workers >= load.busy + load.waiting) return false;
+  if (load.available_bytes < kSpareBytes + (load.starting + 2) * load.worker_bytes) return false;
+  const double backlog_seconds =
+      static_cast<double>(load.waiting) * load.call_seconds / load.workers;
+  if (load.computing) {
+    return load.starting == 0 && load.workers < load.cores &&
+           backlog_seconds > std::max(0.25, load.start_seconds);
+  }
+  // A start is paid for once, and a run has many steps.
+  return load.starting < load.cores && backlog_seconds > std::max(0.05, load.start_seconds / 10);
+}
+
+}  // namespace hone
