@@ -51,7 +51,9 @@ std::string_view Trim(std::string_view text) {
   static const LazyRE2 kTrimmed = {
       R"((?s)[\s*_`"':]*(?:A:[\s*]+)?(.*?)[\s*_`"'.,;。\p{So}\x{FE0F}]*)"};
   static const LazyRE2 kBraced = {R"(\{+ ?(-?\d[^{}]*?) ?\}+)"};
+  static const LazyRE2 kBracketed = {R"(\( ?(-?[\d./]*\d%?) ?\))"};  // (1,200) may be a pair
   RE2::FullMatch(text, *kTrimmed, &text);
+  RE2::FullMatch(text, *kBracketed, &text);
   RE2::FullMatch(text, *kBraced, &text);
   return text;
 }

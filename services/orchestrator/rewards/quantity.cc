@@ -19,7 +19,7 @@ const RE2& NumberPattern() {
       "(", kDecimal, ")",                                         // 1,234.5
       R"((?:(?:[eE]| ?(?:×|x|\*) ?10\^\{?)([-+]?\d{1,3})\}?)?)",  // with a power of ten
       "(?: ?/ ?(-?(?:", kDecimal, ")))?)",                        // over another
-      R"((?: ?(%|(?:percent|thousand|million|billion)\b))?)"));
+      R"((?: ?(%|(?:percent|dozens?|thousand|million|billion)\b))?)"));
   return pattern;
 }
 
@@ -29,7 +29,7 @@ long double Decimal(std::string text) {
 }
 
 long double Scale(std::string_view word) {
-  if (word.empty()) return 1;
+  if (word.empty() || word.starts_with("dozen")) return 1;
   if (word == "thousand") return 1e3L;
   if (word == "million") return 1e6L;
   return word == "billion" ? 1e9L : 0.01L;
@@ -51,6 +51,7 @@ std::optional<Quantity> Evaluate(std::string_view text) {
       quantity.digits = mantissa.substr(std::min(mantissa.find_first_not_of('0'), mantissa.size()));
     }
   }
+  if (scale.starts_with("dozen")) quantity = {.value = quantity.value * 12};
   if (!sign.empty()) quantity.value = -quantity.value;
   return std::isfinite(quantity.value) ? std::optional(quantity) : std::nullopt;
 }
@@ -144,6 +145,7 @@ std::string PlainMath(std::string_view text) {
   static const LazyRE2 kShortFraction = {R"(\\frac ?(?:(\d)|\{(\d+)\}) ?(\d))"};
   static const LazyRE2 kMixed = {R"((\d)(\\frac\{\d+\}\{\d+\}))"};
   static const LazyRE2 kFraction = {R"(\\frac ?\{(-?[\d.,]+)\} ?\{(-?[\d.,]+)\})"};
+  static const LazyRE2 kNegative = {R"(\b[nN]egative (\.?\d))"};
   constexpr int kMostNestedStyles = 4;
   for (int depth = 0; depth < kMostNestedStyles; ++depth) {
     if (RE2::GlobalReplace(&plain, *kStyled, R"(\1)") == 0) break;
@@ -154,6 +156,7 @@ std::string PlainMath(std::string_view text) {
   RE2::GlobalReplace(&plain, *kShortFraction, R"(\\frac{\1\2}{\3})");
   RE2::GlobalReplace(&plain, *kMixed, R"(\1 \2)");
   RE2::GlobalReplace(&plain, *kFraction, R"(\1/\2)");
+  RE2::GlobalReplace(&plain, *kNegative, R"(-\1)");
   return plain;
 }
 

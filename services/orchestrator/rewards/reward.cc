@@ -3,35 +3,25 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
 #include "common/base/printable.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
-#include "re2/re2.h"
 #include "services/orchestrator/rewards/final_answer.h"
 #include "services/orchestrator/rewards/quantity.h"
+#include "services/orchestrator/rewards/row_pattern.h"
+#include "services/orchestrator/rewards/shape_rewards.h"
+#include "services/orchestrator/rewards/similarity.h"
 
 namespace hone {
 namespace {
-
-absl::Status RequireAnswer(const Reference& reference) {
-  if (!reference.right_answers.empty()) return absl::OkStatus();
-  if (reference.answer) {
-    return BadInput("cannot use the answer ", Quoted(*reference.answer),
-                    "; write text, a number, or a list of those, any of which is right");
-  }
-  return BadInput("needs an answer, but the `answer` column is missing or null; ",
-                  DescribeColumns(reference.columns), "; name the column in data.answer_column");
-}
 
 class ExactReward : public Reward {
  public:
   absl::Status Check(const Reference& reference) const override { return RequireAnswer(reference); }
 
-  absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
-                                  uint64_t) const override {
-    const std::string_view given = absl::StripAsciiWhitespace(completion);
+  absl::StatusOr<double> Evaluate(const Attempt& attempt,
+                                  const Reference& reference) const override {
+    const std::string_view given = absl::StripAsciiWhitespace(attempt.text);
     const auto matches = [given](const RightAnswer& right) {
       const std::string_view wanted = absl::StripAsciiWhitespace(right.text);
       return given == wanted || (right.is_number && SameNumeral(given, wanted));
@@ -52,13 +42,13 @@ class MathReward : public Reward {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
-                                  uint64_t) const override {
-    const auto matches = [completion](const RightAnswer& right) {
+  absl::StatusOr<double> Evaluate(const Attempt& attempt,
+                                  const Reference& reference) const override {
+    const auto matches = [&attempt](const RightAnswer& right) {
       const std::optional<FinalAnswer> wanted = FindFinalAnswer(right.text);
       if (!wanted) return false;
       const std::optional<FinalAnswer> given =
-          FindFinalAnswer(completion, std::holds_alternative<std::string>(*wanted));
+          FindFinalAnswer(attempt.text, std::holds_alternative<std::string>(*wanted));
       return given && SameAnswer(*given, *wanted);
     };
     return std::ranges::any_of(reference.right_answers, matches) ? 1 : 0;
@@ -67,76 +57,61 @@ class MathReward : public Reward {
 
 class RegexReward : public Reward {
  public:
-  static absl::StatusOr<std::shared_ptr<const Reward>> Create(const std::string& pattern) {
-    auto reward = std::make_shared<RegexReward>();
-    reward->pattern_ = pattern;
-    reward->required_ = RequiredPlaceholders(pattern);
-    if (absl::StrContains(pattern, "{answer}")) reward->required_.emplace_back("answer");
-    HONE_RETURN_IF_ERROR(Search("", pattern).status());
-    return reward;
-  }
+  explicit RegexReward(RowPattern pattern) : pattern_(std::move(pattern)) {}
 
   absl::Status Check(const Reference& reference) const override {
-    for (const std::string& name : required_) {
-      const std::vector<std::string_view> values = Find(name, reference);
-      if (values.empty() && name == "answer") return RequireAnswer(reference);
-      if (values.empty()) {
-        return BadInput("needs the column ", Quoted(name), " for its pattern; ",
-                        DescribeColumns(reference.columns));
-      }
-      if (std::ranges::any_of(values, &std::string_view::empty)) {
-        return BadInput("would match any completion, since {", name, "} is empty in this row");
-      }
-    }
-    return absl::OkStatus();
+    return pattern_.Check(reference);
   }
 
-  absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
-                                  uint64_t) const override {
-    const auto escaped = [&reference](std::string_view name) -> std::optional<std::string> {
-      std::vector<std::string> choices;
-      for (const std::string_view value : Find(name, reference)) {
-        choices.push_back(RE2::QuoteMeta(value));
-      }
-      if (choices.empty()) return std::nullopt;
-      return choices.size() == 1 ? choices[0] : "(?:" + absl::StrJoin(choices, "|") + ")";
-    };
-    return Search(completion, FillPlaceholders(pattern_, escaped));
+  absl::StatusOr<double> Evaluate(const Attempt& attempt,
+                                  const Reference& reference) const override {
+    HONE_ASSIGN_OR_RETURN(const auto pattern, pattern_.For(reference));
+    return RE2::PartialMatch(attempt.text, *pattern) ? 1 : 0;
   }
 
  private:
-  // What may stand for `{name}`, without outer white space.
-  static std::vector<std::string_view> Find(std::string_view name, const Reference& reference) {
-    std::vector<std::string_view> values;
-    if (name == "answer" && reference.answer) {
-      for (const RightAnswer& right : reference.right_answers) {
-        values.push_back(absl::StripAsciiWhitespace(right.text));
-      }
-    } else if (const auto* column = FindColumn(reference.columns, name);
-               column != nullptr && !absl::ascii_isdigit(name.front())) {  // `{2}` repeats
-      values.push_back(absl::StripAsciiWhitespace(column->second));
+  RowPattern pattern_;
+};
+
+class SimilarityReward : public Reward {
+ public:
+  explicit SimilarityReward(RowPattern pattern) : pattern_(std::move(pattern)) {}
+
+  absl::Status Check(const Reference& reference) const override {
+    HONE_RETURN_IF_ERROR(RequireAnswer(reference));
+    for (const RightAnswer& right : reference.right_answers) {
+      if (right.text.size() <= kLongestAnswer) continue;
+      return BadInput("takes answers of at most ", kLongestAnswer, " bytes");
     }
-    return values;
+    return pattern_.Check(reference);
   }
 
-  static absl::StatusOr<double> Search(std::string_view text, const std::string& pattern) {
-    const RE2 compiled(pattern, RE2::Quiet);
-    if (compiled.ok()) return RE2::PartialMatch(text, compiled) ? 1 : 0;
-    return BadInput("has a pattern that RE2 refuses: ", Quoted(compiled.error()),
-                    "; RE2 has no look-around and no back-references");
+  absl::StatusOr<double> Evaluate(const Attempt& attempt,
+                                  const Reference& reference) const override {
+    std::string_view text = attempt.text;
+    if (pattern_.groups() > 0) {
+      HONE_ASSIGN_OR_RETURN(const auto pattern, pattern_.For(reference));
+      if (!RE2::PartialMatch(attempt.text, *pattern, &text)) return 0;
+    }
+    double best = 0;
+    for (const RightAnswer& right : reference.right_answers) {
+      best = std::max(best, Similarity(text, right.text));
+    }
+    return best;
   }
 
-  std::string pattern_;
-  std::vector<std::string> required_;
+ private:
+  static constexpr size_t kLongestAnswer = 32'768;  // the time is quadratic
+
+  RowPattern pattern_;
 };
 
 class RandomReward : public Reward {
  public:
   absl::Status Check(const Reference&) const override { return absl::OkStatus(); }
 
-  absl::StatusOr<double> Evaluate(std::string_view, const Reference&,
-                                  uint64_t seed) const override {
-    return UniformAt(seed, 0);
+  absl::StatusOr<double> Evaluate(const Attempt& attempt, const Reference&) const override {
+    return UniformAt(attempt.seed, 0);
   }
 };
 
@@ -149,7 +124,22 @@ absl::StatusOr<std::shared_ptr<const Reward>> MakeReward(const v1::RewardSpec& s
     case v1::REWARD_TYPE_MATH:
       return std::make_shared<MathReward>();
     case v1::REWARD_TYPE_REGEX:
-      return RegexReward::Create(spec.pattern());
+    case v1::REWARD_TYPE_SIMILARITY: {
+      HONE_ASSIGN_OR_RETURN(RowPattern pattern, RowPattern::Create(spec.pattern()));
+      if (spec.type() == v1::REWARD_TYPE_REGEX)
+        return std::make_shared<RegexReward>(std::move(pattern));
+      if (!spec.pattern().empty() && pattern.groups() == 0) {
+        return BadInput("needs a group in its pattern, as in '<a>(.*)</a>', to pick the text");
+      }
+      return std::make_shared<SimilarityReward>(std::move(pattern));
+    }
+    case v1::REWARD_TYPE_JSON:
+      return MakeJsonReward(spec.kwargs());
+    case v1::REWARD_TYPE_LENGTH:
+      return MakeLengthReward(spec.kwargs());
+    case v1::REWARD_TYPE_PYTHON:
+    case v1::REWARD_TYPE_GRPC:
+      return std::shared_ptr<const Reward>();
     case v1::REWARD_TYPE_RANDOM:
       return std::make_shared<RandomReward>();
     default:

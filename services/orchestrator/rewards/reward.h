@@ -10,6 +10,13 @@
 
 namespace hone {
 
+// What the built-in rewards know of a completion.
+struct Attempt {
+  std::string_view text;
+  int64_t tokens = 0;
+  uint64_t seed = 0;
+};
+
 class Reward {
  public:
   virtual ~Reward() = default;
@@ -18,10 +25,11 @@ class Reward {
   virtual absl::Status Check(const Reference& reference) const = 0;
 
   // Only for a reference that passed Check. Called from many threads.
-  virtual absl::StatusOr<double> Evaluate(std::string_view completion, const Reference& reference,
-                                          uint64_t seed) const = 0;
+  virtual absl::StatusOr<double> Evaluate(const Attempt& attempt,
+                                          const Reference& reference) const = 0;
 };
 
+// Null for the types that run the user's code.
 absl::StatusOr<std::shared_ptr<const Reward>> MakeReward(const v1::RewardSpec& spec);
 
 }  // namespace hone

@@ -1,5 +1,7 @@
 #include "services/orchestrator/rewards/rewards.h"
 
+#include <cmath>
+
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "services/orchestrator/rewards/reward.h"
@@ -22,30 +24,42 @@ absl::StatusOr<Rewards> Rewards::Create(
     std::string term_key = absl::StrCat(key, "[", rewards.terms_.size(), "] (", spec.name(), ")");
     absl::StatusOr<std::shared_ptr<const Reward>> reward = MakeReward(spec);
     HONE_RETURN_IF_ERROR(Blame(term_key, reward.status()));
-    rewards.terms_.push_back({std::move(term_key), spec.name(), spec.weight(), *std::move(reward)});
+    rewards.terms_.push_back({std::move(term_key), spec, *std::move(reward)});
   }
   return rewards;
 }
 
 absl::Status Rewards::Check(const Reference& reference) const {
   for (const Term& term : terms_) {
-    HONE_RETURN_IF_ERROR(Blame(term.key, term.reward->Check(reference)));
+    if (term.reward) HONE_RETURN_IF_ERROR(Blame(term.key, term.reward->Check(reference)));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Score> Rewards::Evaluate(std::string_view completion, const Reference& reference,
-                                        uint64_t seed) const {
+                                        uint64_t seed, int64_t tokens) const {
   HONE_RETURN_IF_ERROR(Check(reference));
   Score score;
   for (const Term& term : terms_) {
+    const Attempt attempt{completion, tokens, MixSeed(seed, score.rewards.size())};
     const absl::StatusOr<double> value =
-        term.reward->Evaluate(completion, reference, MixSeed(seed, score.rewards.size()));
+        term.reward ? term.reward->Evaluate(attempt, reference) : std::nan("");
     HONE_RETURN_IF_ERROR(Blame(term.key, value.status()));
-    score.reward += term.weight * *value;
-    score.rewards.emplace_back(term.name, *value);
+    score.rewards.emplace_back(term.spec.name(), *value);
   }
+  Sum(score);
   return score;
+}
+
+void Rewards::Sum(Score& score) const {
+  bool applied = terms_.empty();  // an environment may give all the reward
+  double sum = 0;
+  for (size_t i = 0; i < terms_.size(); ++i) {
+    if (std::isnan(score.rewards[i].second)) continue;
+    applied = true;
+    sum += terms_[i].spec.weight() * score.rewards[i].second;
+  }
+  score.reward = applied && std::isfinite(sum) ? sum : std::nan("");
 }
 
 }  // namespace hone

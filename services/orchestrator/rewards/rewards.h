@@ -51,19 +51,23 @@ class Rewards {
   // Refuses a row that lacks what a reward needs.
   absl::Status Check(const Reference& reference) const;
 
-  // `completion` is decoded without special tokens. `seed` feeds the `random` reward, so give each
-  // completion its own.
+  // The built-in rewards alone: a Judge fills in the others, which are NaN here. `completion` is
+  // decoded without special tokens from `tokens` tokens. `seed` feeds the `random` reward, so give
+  // each completion its own.
   absl::StatusOr<Score> Evaluate(std::string_view completion, const Reference& reference,
-                                 uint64_t seed) const;
+                                 uint64_t seed, int64_t tokens = 0) const;
+
+  // Sets `score.reward` from those of `score.rewards` that apply.
+  void Sum(Score& score) const;
+
+  struct Term {
+    std::string key;  // as in "rewards[0] (math)"
+    v1::RewardSpec spec;
+    std::shared_ptr<const Reward> reward;  // null for the user's code
+  };
+  const std::vector<Term>& terms() const { return terms_; }
 
  private:
-  struct Term {
-    std::string key;
-    std::string name;
-    double weight;
-    std::shared_ptr<const Reward> reward;
-  };
-
   std::vector<Term> terms_;
 };
 

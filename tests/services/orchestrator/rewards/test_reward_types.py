@@ -53,6 +53,9 @@ SAME = [
     ("72", "The answer is: **72** 🎉"),
     ("72", "The answer is 72 (48 + 24)."),
     ("72", "A: 72"),
+    ("72", "The answer is (72)."),
+    ("72", r"\boxed{6 \text{ dozen eggs}}"),
+    ("-3", "The answer is negative 3."),
     ("72", r"\boxed{72\quad\text{clips}}"),
     ("72", r"\boxed{\boldsymbol{72}}"),
     ("72", r"\boxed{\textit{72}}"),
@@ -71,6 +74,8 @@ SAME = [
 DIFFERENT = [
     ("72", ""),
     ("72", "172"),
+    ("72", r"\boxed{72 dozen}"),
+    ("3", "negative 3"),
     ("72", "-72"),
     ("72", "7.2"),
     ("72", "It is 72, or rather 73."),
