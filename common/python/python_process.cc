@@ -30,8 +30,9 @@ constexpr absl::Duration kLongestImport = absl::Minutes(10);
 std::map<std::string, std::string> Environment(const PythonLaunch& launch) {
   std::map<std::string, std::string> variables = launch.environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    variables.insert(
-        std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
+    const std::pair<std::string, std::string> variable =
+        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
+    variables.insert(variable);
   }
   return variables;
 }
@@ -109,7 +110,7 @@ std::optional<absl::StatusOr<Json>> PythonProcess::Report() {
     if (!report.ok()) return report;
     const Json& error = Member(*report, "error");
     if (error.is_string()) return BadInput(error.get<std::string>());
-    return Member(*report, "code");
+    return std::make_optional<absl::StatusOr<Json>>(std::in_place, Member(*report, "code"));
   }
   if (exited) return BadInput("while it imported the spec's code, ", DescribeExit());
   if (absl::Now() - started_ < kLongestImport) return std::nullopt;
