@@ -8,6 +8,7 @@
 #include "common/service/server.h"
 #include "common/service/stop_signal.h"
 #include "common/spec/load.h"
+#include "common/spec/resolve.h"
 #include "services/orchestrator/runs/run_driver.h"
 #include "services/orchestrator/runs/run_service.h"
 #include "services/orchestrator/workers/worker_service.h"

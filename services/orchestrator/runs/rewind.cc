@@ -13,6 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+const LazyRE2 kTrainingData = {R"((environments\[\d+\]\.)?data\.path)"};
+
 RunPosition Skipped(RunPosition position, const v1::CheckpointSpec& ckpt) {
   if (ckpt.skip_scheduler()) position.schedule_origin = position.step;
   if (ckpt.skip_dataloader()) {
@@ -31,7 +33,6 @@ Rewound GoOnFrom(const ResumePoint& point, const v1::RunSpec& spec, const Finger
   Rewound rewound = {.checkpoint = point.folder.root()};
   const v1::RunSpec saved = LoadSpec(point.folder.spec()).value_or(spec);
   const auto data_of = [](Fingerprints fingerprints) {
-    static const LazyRE2 kTrainingData = {R"((environments\[\d+\]\.)?data\.path)"};
     std::erase_if(fingerprints,
                   [](const auto& entry) { return !RE2::FullMatch(entry.first, *kTrainingData); });
     return fingerprints;
