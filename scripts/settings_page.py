@@ -23,6 +23,7 @@ SCALARS = {
     "int64": "whole number",
     "string": "text",
     "map<string, string>": "names and values",
+    "JsonObject": "any mapping",
 }
 
 
@@ -57,14 +58,14 @@ def tables(schema: Schema, message: str, key: str, shown: dict[str, str]) -> str
         default = field["default"] or ("false" if kind == "bool" else "")
         if kind in schema.words:
             takes, default = ", ".join(schema.words[kind].values()), schema.words[kind].get(default, "")
+        elif kind in SCALARS:
+            takes = SCALARS[kind]
         elif kind in shown:
             takes = f"as `{shown[kind]}`"
-        elif kind in schema.messages:
+        else:
             takes = "list of sections" if field["repeated"] else "section"
             shown[kind] = f"{key}.{name}".lstrip(".")
             inner.append(kind)
-        else:
-            takes = SCALARS[kind]
         if field["repeated"] and kind not in schema.messages:
             takes = f"list of: {takes}"
         meaning = " ".join(line.strip().removeprefix("// ") for line in field["comment"].splitlines())
