@@ -1,3 +1,4 @@
+import difflib
 import random
 from fractions import Fraction
 
@@ -188,6 +189,53 @@ def test_regex_takes_values_as_text(scores):
     assert scores({"type": "regex", "pattern": "{answer}"}, pairs) == [1, 0]
     spec = {"type": "regex", "pattern": r"^\p{Lu}\d{2} {unit}\b"}
     assert scores(spec, [("", "A12 kg"), ("", "A1 kg"), ("", "A12 m")], unit="kg") == [1, 0, 0]
+
+
+def test_similarity_is_difflibs_ratio(scores):
+    generator = random.Random(2)
+    alphabets = ["ab", "abc é🙂", [chr(code) for code in range(0x400, 0x480)] + [" "] * 30]
+
+    def pair():
+        alphabet = generator.choice(alphabets)
+        answer = generator.choices(alphabet, k=generator.choice([0, 5, 40, 199, 200, 450]))
+        edited = [c if generator.random() < 0.8 else generator.choice(alphabet) * 2 for c in answer]
+        cut = generator.randint(0, len(edited))
+        return "".join(answer), "".join(edited[cut:] + edited[:cut])
+
+    pairs = [pair() for _ in range(200)]
+    expected = [difflib.SequenceMatcher(None, text, answer).ratio() for answer, text in pairs]
+    assert scores({"type": "similarity"}, pairs) == expected
+    tagged = {"type": "similarity", "pattern": "<a>(.*)</a>"}
+    assert scores(tagged, [("abcd", "So <a>abxy</a>"), ("abcd", "abcd")]) == [0.5, 0]
+
+
+def test_json(scores):
+    texts = [
+        '{"a": 1}',
+        ' [1, "a"]\n',
+        '<think>{</think>{"a": 1}',
+        "{'a': 1}",
+        '{"a": 1} ok',
+        "NaN",
+        "[" * 9999,
+    ]
+    assert scores({"type": "json"}, [("7", text) for text in texts]) == [1, 1, 1, 0, 0, 0, 0]
+    assert scores({"type": "json", "kwargs": {"keys": ["a"]}}, [(None, text) for text in texts[:2]]) == [1, 0]
+    texts = ['{"b": [{"d": 2.0, "c": true}], "a": 1}', '{"a": 1, "b": [{"c": 1, "d": 2}]}', '{"a": 1}']
+    answer = {"a": 1, "b": [{"c": True, "d": 2}]}
+    assert scores({"type": "json"}, [(answer, text) for text in texts]) == [1, 0, 0]
+
+
+def test_length_is_trls_soft_overlong_punishment(reward):
+    from trl.rewards import get_soft_overlong_punishment
+
+    ids = [[1] * count for count in range(13)]
+    rows = [{"completion": "", "token_ids": tokens} for tokens in ids]
+    for kwargs, arguments in [({}, (10, 2)), ({"max_completion_len": 7, "soft_punish_cache": 3}, (7, 3))]:
+        result = reward([{"type": "length", "kwargs": kwargs}], rows, rollout={"max_tokens": 10})
+        assert [row["reward"] for row in printed_rows(result)] == get_soft_overlong_punishment(*arguments)(
+            ids
+        )
 
 
 def test_random_is_seeded_and_spread(scores):
