@@ -120,5 +120,5 @@ def test_reverse_text(hone, tmp_path, tiny_model):
     assert any(line["advantage"] > 0 for line in lines)
     for line in lines:
         assert line["answer"][::-1] in line["prompt"]
-        likeness = difflib.SequenceMatcher(None, line["completion"].strip(), line["answer"]).ratio()
+        likeness = difflib.SequenceMatcher(None, line["completion"], line["answer"]).ratio()
         assert line["reward"] == pytest.approx(likeness)

@@ -17,15 +17,17 @@ absl::Status CheckVocab(const std::vector<int32_t>& ids, int64_t vocab) {
                   "; check tokenizer.name");
 }
 
-// Where the end of a turn starts, past whatever closes the call. With no closer of its own, it is
-// the next turn's opening.
+// Where the end of a turn starts, past whatever closes the call: at a stop token, the template's
+// closer or the next turn's opening, whichever comes first.
 size_t EndOfCall(std::string_view text, const TurnMarks& marks, const Json& new_messages) {
   const bool result = !new_messages.empty() && Member(new_messages[0], "role") == "tool";
-  for (const std::string& mark :
-       {marks.closer[kCall], marks.opening[kCall][result ? kTool : kUser]}) {
-    if (!mark.empty() && text.find(mark) != kNone) return text.find(mark);
+  std::vector<std::string_view> ends(marks.stops.begin(), marks.stops.end());
+  ends.insert(ends.end(), {marks.closer[kCall], marks.opening[kCall][result ? kTool : kUser]});
+  size_t first = kNone;
+  for (const std::string_view end : ends) {
+    if (!end.empty()) first = std::min(first, text.find(end));
   }
-  return kNone;
+  return first;
 }
 
 absl::StatusOr<Bridge> EncodeFrom(const Tokenizer& tokenizer, const TurnTail& tail, size_t begin) {
