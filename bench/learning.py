@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 from compare import last_line
 from curves import Curve, draw, report
 

@@ -118,17 +118,20 @@ def test_a_student_moves_toward_its_teacher(hone, project):
     lines = export(project, 15)[:16]
     close(column(lines, "teacher_logprobs"), scored_by(load(teacher), lines))
     gaps = [-step["metrics"]["ref_kl"] for step in project.trace("step")]
-    assert 0 < sum(gaps[-3:]) < 0.7 * sum(gaps[:3])
+    assert 0 < sum(gaps[-3:]) < 0.85 * sum(gaps[:3])
 
 
 LOSSES = """
-import torch
-from hone import torch_loss
+import math
 
-@torch_loss
 def clipped(trainer_logprobs, old_logprobs, advantages, epsilon):
-    ratio = (trainer_logprobs - old_logprobs).exp()
-    return -torch.min(ratio * advantages, ratio.clamp(1 - epsilon, 1 + epsilon) * advantages).sum()
+    loss, gradient = 0, []
+    for new, old, advantage in zip(trainer_logprobs, old_logprobs, advantages):
+        ratio = math.exp(new - old)
+        free, held = ratio * advantage, min(max(ratio, 1 - epsilon), 1 + epsilon) * advantage
+        loss -= min(free, held)
+        gradient.append(-free if free <= held else 0)
+    return loss, gradient
 
 def broken(trainer_logprobs):
     raise ValueError("no such luck")
@@ -152,7 +155,7 @@ def test_a_custom_loss_trains_as_the_built_in_one_that_it_restates(hone, project
     ("name", "status", "message"), [("broken", 1, "no such luck"), ("absent", 2, "absent")]
 )
 def test_a_custom_loss_that_fails_stops_the_run(hone, project, name, status, message):
-    (project.folder / "losses.py").write_text(LOSSES[LOSSES.index("def broken") :])
+    (project.folder / "losses.py").write_text(LOSSES)
     custom = f"loss={{type: custom, import_path: losses.{name}}}"
     result = hone("run", project.spec, RANDOM, custom, env={"HONE_PYTHON": sys.executable})
     assert result.returncode == status

@@ -95,6 +95,7 @@ class Trial:
     def error(self):
         """Of the trainer's change to each tensor, against that of the `torch_step`s."""
         start, ours = trained(self.start), load_file(self.folder / "weights.safetensors")
+        ours = {name.replace("_vector", "_vector.weight"): value for name, value in ours.items()}  # DoRA
         return largest_relative_error(
             {name: value - start[name] for name, value in ours.items()},
             {name: value - start[name] for name, value in trained(self.model).items()},

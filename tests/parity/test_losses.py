@@ -16,8 +16,8 @@ EPISODES = [
     *[(0, 6, 9), (6, 3, None), (7, 13, 9), (0, 8, 2)],
     *[(-1, 17, None), (10, 10, 9), (10, 21, 3), (10, 1, 4), (10, 9, 6)],
 ]
-# The micro-batch's tokens and the head's chunk: all at once, whole samples, and one path at a time.
-CUTS = [(4096, 1024), (4096, 7), (1, 5)]
+# The micro-batch's tokens and the head's chunk: whole samples, and one path at a time.
+CUTS = [(4096, 7), (1, 5)]
 CLIP = {"type": "LOSS_TYPE_CLIP", "clip_low": 0.1, "clip_high": 0.15}
 LOSSES = {
     "default": {"dppo_mask_low": 0.004, "dppo_mask_high": 0.002, "adv_tau": 1.5, "kl_tau": 0.1},
@@ -151,7 +151,7 @@ def test_each_component_has_its_own_count(bin_dir, tmp_path, name):
     to_teacher, gain = teacher_loss(samples)
     nll = -joined(samples, "ce_weights")["new"].mean()
     expected = trial.torch_step((rl_loss(samples, spec)[0] if name else 0) + to_teacher + 0.1 * nll)
-    for tokens, chunk in CUTS[1:]:
+    for tokens, chunk in CUTS:
         (metrics,) = trial.run(segments, {**spec, "teacher": str(tmp_path / "teacher")}, 1, tokens, chunk)
         assert metrics["loss"] == pytest.approx(expected, rel=1e-4)
         assert metrics["metrics"]["ref_kl"] == pytest.approx(gain, rel=1e-4)
@@ -182,7 +182,7 @@ def test_a_custom_loss_sees_each_sample_whole(bin_dir, tmp_path, monkeypatch, ag
 
     expected = trial.torch_step(rl_loss(samples, aggregate, terms)[0])
     spec = {"type": "LOSS_TYPE_CUSTOM", "import_path": "own.squared_mean", "kwargs": {"json": '{"scale": 3}'}}
-    for tokens, chunk in CUTS[1:]:
+    for tokens, chunk in CUTS:
         (metrics,) = trial.run(segments, spec | aggregate, 1, tokens, chunk, python={"path": [str(tmp_path)]})
         assert metrics["loss"] == pytest.approx(expected, rel=1e-4)
         assert metrics["metrics"]["loss/tokens"] == len(joined(samples, "rl_weights")["new"]) / len(samples)
