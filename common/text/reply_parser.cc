@@ -73,7 +73,13 @@ ReplyReader ReplyParser::Reader(std::string_view prompt_text, const Json& tools)
   using Thinking = ReplyReader::Thinking;
   const bool open = absl::StripTrailingAsciiWhitespace(prompt_text).ends_with(kThinkOpening);
   const Thinking thinking = open ? Thinking::kOpen : Thinking::kMayOpen;
-  return {thinks_ ? thinking : Thinking::kNever, tools.empty() ? nullptr : syntax_, tools};
+  ReplyReader reader(thinks_ ? thinking : Thinking::kNever, tools.empty() ? nullptr : syntax_,
+                     tools);
+  // GLM's prompt may close the block, and leave the line break after it to the model.
+  if (ReplyParts none; thinks_ && prompt_text.ends_with(kThinkClosing)) {
+    reader.Read(kThinkClosing, /*last=*/false, none);
+  }
+  return reader;
 }
 
 Json ReplyParser::Parse(std::span<const int32_t> sampled_ids, std::string_view prompt_text,

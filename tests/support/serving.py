@@ -84,7 +84,9 @@ def save_scripted_model(folder, scripts):
     size = len(tokenizer)
     hidden = (size + len(scripts) + 15) // 16 * 16
     shape = {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 16, "intermediate_size": 16}
-    model = LlamaForCausalLM(LlamaConfig(size, hidden, bos_token_id=None, eos_token_id=None, **shape))
+    model = LlamaForCausalLM(
+        LlamaConfig(vocab_size=size, hidden_size=hidden, bos_token_id=None, eos_token_id=None, **shape)
+    )
     attention = model.model.layers[0].self_attn
     with torch.no_grad():
         for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):

@@ -64,8 +64,8 @@ def message(content="", reasoning=None, calls=None):
     return {key: value for key, value in parts.items() if value is not None}
 
 
-def random_call(rng):
-    text = "".join(rng.choices(PIECES, k=rng.randrange(8)))
+def random_call(rng, pieces):
+    text = "".join(rng.choices(pieces, k=rng.randrange(8)))
     values = {
         "text": text,
         "digits": rng.choice(["007", "12", "true", "null", "[1]"]),
@@ -132,9 +132,12 @@ def sampled_text(tokenizer, template, reply):
 def test_what_a_template_renders_parses_back(model, parse, template):
     rng = random.Random(template)
     llama = template.startswith("llama")
+    # Another format's tag is a special token like any other, and gives no text.
+    foreign = {tag for tag in model[1].get_added_vocab() if tag not in trl_template(template)}
+    pieces = [piece for piece in PIECES if piece.removesuffix("x") not in foreign]
     replies = [message("Plain {words} <b>here</b>."), message(calls=[call()])]
     for _ in range(20):
-        calls = [random_call(rng) for _ in range(1 if llama else rng.randrange(1, 4))]
+        calls = [random_call(rng, pieces) for _ in range(1 if llama else rng.randrange(1, 4))]
         replies.append(message("" if llama else rng.choice(["", "One\nmoment."]), calls=calls))
     thoughtful = [message("Four.", "Add\nthem."), message("", "Look <it> up.", [call(count=1)])]
     if "Add" in sampled_text(model[1], template, thoughtful[0])[1]:
