@@ -42,9 +42,8 @@ v1::LoadRun WhatToLoad(const v1::RunSpec& spec, bool evaluate) {
   v1::LoadRun load;
   *load.mutable_spec() = spec;
   if (!evaluate) return load;
-  if (const std::string& adapter = spec.model().lora().adapter_path(); !adapter.empty()) {
-    load.set_adapter_path(adapter);
-  }
+  // Even an empty path tells a server that no trainer needs memory.
+  load.set_adapter_path(spec.model().lora().adapter_path());
   load.mutable_spec()->mutable_model()->clear_lora();
   return load;
 }

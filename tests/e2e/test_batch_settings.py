@@ -64,6 +64,7 @@ def test_a_batchs_steps_are_sampled_by_one_version(hone, project):
                 "model.lora=null",
                 "optim.lr=0.05",
                 "rollout.max_tokens=1",
+                "rollout.temperature=0.2",
                 "advantage.filters=[]",
                 "max_steps=40",
                 "rewards=[{type: regex, pattern: '^[0-9]'}, {type: regex, pattern: '^7'}]",
