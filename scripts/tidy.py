@@ -74,7 +74,7 @@ def precompile(build: Path, folder: Path, entry: dict[str, str]) -> Path:
     ]
     output = header.with_suffix(".pch")
     own = ["-isystem", build / "generated", "-fpch-instantiate-templates", "-x", "c++-header"]
-    subprocess.run(["clang", *flags, *own, header, "-o", output], check=True)
+    subprocess.run(["clang", "--no-default-config", *flags, *own, header, "-o", output], check=True)
     return output
 
 
