@@ -6,6 +6,8 @@ namespace hone {
 namespace {
 
 constexpr int64_t kSpareBytes = int64_t{512} << 20;
+// Of starts under way at once: light workers start all together, and heavy ones a few at a time.
+constexpr double kStartSecondsPerCore = 8;
 
 }  // namespace
 
@@ -18,8 +20,9 @@ bool ShouldGrow(const PoolLoad& load) {
     return load.starting == 0 && load.workers < load.cores &&
            backlog_seconds > std::max(0.25, load.start_seconds);
   }
+  if (load.starting * load.start_seconds >= load.cores * kStartSecondsPerCore) return false;
   // A start is paid for once, and a run has many steps.
-  return load.starting < load.cores && backlog_seconds > std::max(0.05, load.start_seconds / 10);
+  return backlog_seconds > std::max(0.05, load.start_seconds / 10);
 }
 
 }  // namespace hone
