@@ -170,3 +170,28 @@ def test_fake_data_times_the_teacher_too(hone, project, tiny_model):
     run(hone, project, "max_steps=1")
     lines = export(project, 1)
     close(column(lines, "teacher_logprobs"), column(lines, "trainer_logprobs"))
+
+
+ECHO = """
+class Echo:
+    def reset(self):
+        return None
+
+    def step(self, reply):
+        return "Go on", 0.0, False
+"""
+
+
+def test_ce_weight_trains_on_replies_even_with_no_advantage(hone, project, tiny_model):
+    (project.folder / "game.py").write_text(ECHO)
+    del project.settings["rewards"]
+    project.settings["environments"] = [{"import_path": "game.Echo", "max_turns": 2}]
+    project.save()
+    run(hone, project, "loss.ce_weight=0.1", "max_steps=1")
+    lines, (step,) = export(project, 1), project.trace("step")
+    for line in lines:
+        line["loss_mask"] = [weight > 0 for weight in line["ce_weights"]]
+    assert "".join(VOCAB[token] for token in column(lines, "token_ids")) == "Go on" * 16
+    nll = -scored_by(load(tiny_model), lines).mean().item()
+    assert step["metrics"]["nll"] == pytest.approx(nll, rel=1e-4)
+    assert step["loss"] == pytest.approx(0.1 * nll, rel=1e-4)
