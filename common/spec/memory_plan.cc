@@ -4,6 +4,7 @@
 
 #include "common/kernels/layouts.h"
 #include "common/spec/run_sizes.h"
+#include "common/spec/task_specs.h"
 
 namespace hone {
 namespace {
@@ -32,10 +33,12 @@ int64_t PlanSteps(const RunSizes& sizes, int64_t usable, int64_t seq_len, bool g
 // Evaluation may run any number of sequences, but can wait for pages.
 int32_t PlanPages(const RunSizes& sizes, const v1::RunSpec& spec, int64_t bytes) {
   const v1::RolloutSpec& rollout = spec.rollout();
-  const int64_t groups = int64_t{rollout.prompts_per_step()} * (rollout.max_staleness() + 1);
+  const int64_t groups =
+      int64_t{rollout.prompts_per_step()} * (rollout.max_staleness() + rollout.steps_per_batch());
   const int64_t one_sequence = PagesFor(spec.model().seq_len()) + 1;
-  const int64_t wanted = groups * (one_sequence + int64_t{rollout.group_size()} *
-                                                      (PagesFor(rollout.max_tokens()) + 1));
+  const bool turns = std::ranges::any_of(TrainingTasks(spec), &TaskSpec::has_turns);
+  const int64_t own_pages = turns ? one_sequence : PagesFor(rollout.max_tokens()) + 1;
+  const int64_t wanted = groups * (one_sequence + rollout.group_size() * own_pages);
   return static_cast<int32_t>(std::clamp<int64_t>(
       std::min(wanted, bytes / sizes.servers() / sizes.Page()), one_sequence, 1 << 24));
 }

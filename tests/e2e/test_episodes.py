@@ -3,10 +3,9 @@
 import itertools
 from statistics import mean
 
-import psutil
 import pytest
 import torch
-from support.runs import DEVICE, wait_until, write_lines
+from support.runs import DEVICE, write_lines
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TOLERANCE = 1e-4 if DEVICE == "cpu" else 0.1
@@ -146,10 +145,9 @@ def test_prompts_that_never_fit_stop_the_run(hone, game):
 
 
 def test_a_lost_servers_episodes_start_again_elsewhere(game, start):
-    run = start("hone", "run", game.spec, "max_steps=60", "placement=split", "rollout.replicas=2")
+    run = start("hone", "run", game.spec, "max_steps=25", "placement=split", "rollout.replicas=2")
     game.wait_for_steps(2)
-    services = wait_until(lambda: psutil.Process(run.process.pid).children(), "the services")
-    next(service for service in services if "rollout-1" in service.cmdline()).kill()
+    run.services()["rollout-1"].kill()
     assert run.wait(120) == 0, run.stderr()
     assert {(step["turns"], step["unscored_samples"]) for step in game.trace("step")} == {(3, 0)}
 

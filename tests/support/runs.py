@@ -119,9 +119,9 @@ class Background:
 
     def services(self):
         """The children of `hone run`, by their names in logs/."""
-        children = psutil.Process(self.process.pid).children(recursive=True)
-        self.seen += children
-        commands = {child: child.cmdline() for child in children}
+        parent = psutil.Process(self.process.pid)
+        self.seen += parent.children(recursive=True)
+        commands = {child: child.cmdline() for child in parent.children()}
         return {
             command[command.index("--name") + 1] if "--name" in command else "orchestrator": child
             for child, command in commands.items()

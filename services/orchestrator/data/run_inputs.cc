@@ -1,12 +1,12 @@
 #include "services/orchestrator/data/run_inputs.h"
 
 #include "absl/time/clock.h"
-#include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/hub/safetensors_header.h"
 #include "common/hub/stop_tokens.h"
 #include "common/spec/quantization.h"
 #include "common/spec/resolve.h"
+#include "common/spec/run_tokenizer.h"
 #include "common/spec/teacher.h"
 #include "common/spec/trained_layout.h"
 #include "services/orchestrator/data/epoch_order.h"
@@ -14,26 +14,6 @@
 
 namespace hone {
 namespace {
-
-absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenTokenizer(const v1::RunSpec& spec,
-                                                               ModelFolder folder) {
-  const std::string& name = spec.tokenizer().name();
-  if (!name.empty() && name != spec.model().name()) {
-    const absl::StatusOr<ModelFolder> other = FetchModel(name, "", ModelFiles::kMetadata);
-    HONE_RETURN_IF_ERROR(WithContext(other.status(), "tokenizer.name"));
-    folder = *other;
-  }
-  const std::string& chat_template = spec.tokenizer().chat_template();
-  if (chat_template.empty() || IsTemplateText(chat_template)) {
-    return Tokenizer::Load(folder.path, chat_template);
-  }
-  const absl::StatusOr<std::string> text = ReadFile(chat_template);
-  HONE_RETURN_IF_ERROR(WithContext(text.status(), "tokenizer.chat_template"));
-  if (!IsTemplateText(*text)) {
-    return BadInput("tokenizer.chat_template: ", chat_template, " holds no Jinja template");
-  }
-  return Tokenizer::Load(folder.path, *text);
-}
 
 std::string FingerprintTeacher(const ModelFolder& teacher) {
   if (!teacher.commit.empty()) return teacher.commit;
@@ -115,7 +95,7 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose
   std::error_code error;
   if (!spec.data().has_fake() || exists(model->path / "tokenizer.json", error) ||
       (!spec.tokenizer().name().empty() && spec.tokenizer().name() != spec.model().name())) {
-    HONE_ASSIGN_OR_RETURN(inputs.tokenizer, OpenTokenizer(spec, *model));
+    HONE_ASSIGN_OR_RETURN(inputs.tokenizer, OpenRunTokenizer(spec, model->path));
   }
   inputs.fingerprints = FingerprintModel(spec);
   if (HasTeacher(spec) && purpose == Purpose::kTrain) {

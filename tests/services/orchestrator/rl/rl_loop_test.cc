@@ -6,6 +6,7 @@
 #include <random>
 
 #include "cli/run/workloads.h"
+#include "common/artifacts/run_folder.h"
 #include "common/spec/resolve.h"
 #include "common/transport/batch_transport.h"
 #include "gmock/gmock.h"
