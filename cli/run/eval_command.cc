@@ -16,6 +16,7 @@
 #include "common/spec/print.h"
 #include "common/spec/resolve.h"
 #include "services/orchestrator/data/run_inputs.h"
+#include "services/orchestrator/rewards/user_code.h"
 
 namespace hone {
 namespace {
@@ -66,6 +67,7 @@ absl::Status Prepare(const fs::path& folder, v1::RunSpec& spec) {
   spec.mutable_rollout()->clear_api_port();
   HONE_RETURN_IF_ERROR(Resolve(spec));
   HONE_ASSIGN_OR_RETURN(const RunInputs inputs, OpenRunInputs(spec, Purpose::kEvaluate));
+  HONE_RETURN_IF_ERROR(UserCode::Start(spec, nullptr).status());
   HONE_RETURN_IF_ERROR(FetchWeights(spec, inputs));
   return RunFolder(folder).Create(SpecToYaml(spec));
 }
@@ -142,10 +144,13 @@ absl::Status EvalCommand(const fs::path& spec_file, std::span<const std::string>
   v1::Evaluation evaluation = outcome.run.last_evaluation();
   step ? evaluation.set_step(*step) : evaluation.clear_step();
   PrintEvaluation(evaluation, json);
-  if (samples.empty()) return absl::OkStatus();
-  HONE_ASSIGN_OR_RETURN(const std::string lines,
-                        ReadFile(RunFolder(folder).rollouts() / "eval_0.jsonl"));
-  return WriteFileAtomically(samples, lines);
+  if (!samples.empty()) {
+    HONE_ASSIGN_OR_RETURN(const std::string lines,
+                          ReadFile(RunFolder(folder).rollouts() / "eval_0.jsonl"));
+    HONE_RETURN_IF_ERROR(WriteFileAtomically(samples, lines));
+  }
+  if (evaluation.unscored_samples() < evaluation.samples()) return absl::OkStatus();
+  return absl::InternalError("no completion got a reward");
 }
 
 }  // namespace hone

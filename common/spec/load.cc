@@ -1,10 +1,13 @@
 #include "common/spec/load.h"
 
+#include <algorithm>
+
 #include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/spec/kwargs.h"
 #include "common/spec/overrides.h"
 #include "common/spec/resolve.h"
+#include "common/spec/task_specs.h"
 #include "common/spec/yaml_reader.h"
 #include "yaml-cpp/yaml.h"
 
@@ -27,19 +30,21 @@ absl::StatusOr<v1::RunSpec> Parse(std::string_view yaml, const fs::path& file,
 // Python looks beside the spec, and the `length` reward ends where completions do.
 void FillRewardDefaults(const fs::path& file, v1::RunSpec& spec) {
   bool imports = !spec.loss().import_path().empty();
-  const auto visit = [&](google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards) {
+  const auto visit = [&](google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards, bool turns) {
     for (v1::RewardSpec& reward : rewards) {
       imports |= !reward.import_path().empty();
       if (reward.type() != v1::REWARD_TYPE_LENGTH) continue;
       Json kwargs = ParseKwargs(reward.kwargs());
-      kwargs.emplace("max_completion_len", spec.rollout().max_tokens());
+      kwargs.emplace("max_completion_len",
+                     turns ? spec.model().seq_len() : spec.rollout().max_tokens());
       reward.mutable_kwargs()->set_json(DumpJson(kwargs));
     }
   };
-  visit(*spec.mutable_rewards());
-  if (spec.has_eval()) visit(*spec.mutable_eval()->mutable_rewards());
+  const bool any_turns = std::ranges::any_of(TrainingTasks(spec), &TaskSpec::has_turns);
+  visit(*spec.mutable_rewards(), any_turns);
+  if (spec.has_eval()) visit(*spec.mutable_eval()->mutable_rewards(), any_turns);
   for (v1::EnvironmentSpec& environment : *spec.mutable_environments()) {
-    visit(*environment.mutable_rewards());
+    visit(*environment.mutable_rewards(), TaskSpec{&environment}.has_turns());
     imports |= !environment.import_path().empty() || !environment.tools().empty();
   }
   if (!imports || !spec.python().path().empty()) return;

@@ -1,5 +1,7 @@
 #include "services/rollout/rollout_service.h"
 
+#include <atomic>
+
 #include "common/base/status.h"
 #include "common/service/log.h"
 #include "services/rollout/engine_loop.h"
@@ -40,7 +42,10 @@ class RolloutLoop {
       const absl::Duration wait =
           idle() ? absl::Minutes(1) : (was_idle ? kBurstGap : absl::ZeroDuration());
       HONE_ASSIGN_OR_RETURN(auto command, link_.Receive(wait));
-      if (!command) return absl::OkStatus();
+      if (!command) {
+        woken_ = false;
+        return absl::OkStatus();
+      }
       HONE_RETURN_IF_ERROR(Handle(*command));
     }
   }
@@ -92,7 +97,11 @@ class RolloutLoop {
         ServedWeights{first.decoder, first.adapter},
         EngineOptions{limits, spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
                       spec.model().cuda_graphs()},
-        spec.model().seq_len(), [this] { link_.Wake(); }, metrics_);
+        spec.model().seq_len(),
+        [this] {
+          if (!woken_.exchange(true)) link_.Wake();
+        },
+        metrics_);
     if (spec.rollout().api_port() != 0) {
       HONE_ASSIGN_OR_RETURN(api_, StartApiServer(spec, base_.folder, loop_->port(), metrics_));
     }
@@ -131,6 +140,8 @@ class RolloutLoop {
 
   WorkerHost& host_;
   WorkerLink& link_;
+  // One wake-up waits at a time, since each would hold the commands behind it for a step.
+  std::atomic<bool> woken_ = false;
   Metrics& metrics_;
   BaseModel base_;
   std::optional<WeightUpdates> updates_;

@@ -1,5 +1,7 @@
 #include "services/trainer/trainer.h"
 
+#include <algorithm>
+
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/kernels/device_queue.h"
@@ -10,6 +12,16 @@
 #include "services/trainer/token_export.h"
 
 namespace hone {
+namespace {
+
+// The export has samples computed that give no gradient.
+bool IsOnlyForExport(const v1::Batch& batch, v1::RunSpec spec) {
+  if (!spec.token_export()) return false;
+  spec.set_token_export(false);
+  return std::ranges::all_of(IdleSegments(batch.tokens(), spec), std::identity());
+}
+
+}  // namespace
 
 Trainer::Trainer(v1::RunSpec spec, WorkerHost& host, BaseModel base, int64_t epoch)
     : spec_(std::move(spec)),
@@ -85,7 +97,8 @@ absl::StatusOr<v1::TrainMetrics> Trainer::Train(const v1::Batch& batch, double l
     HONE_RETURN_IF_ERROR(ExportTokens(batch, micro_batches, values, spec_.output_dir()));
   }
   // With no gradient, momentum and weight decay alone would still move the weights.
-  if (!micro_batches.empty()) metrics.set_grad_norm(optimizer_->Step(lr));
+  if (!micro_batches.empty() && !IsOnlyForExport(batch, spec_))
+    metrics.set_grad_norm(optimizer_->Step(lr));
   if (model_.adapter) model_.adapter->Refresh();
   HONE_RETURN_IF_ERROR(profiler_->EndStep(batch.step()));
   metrics.set_lr(lr);

@@ -33,10 +33,17 @@ class Digits:
         }
 
 class Fussy(Digits):
-    def step(self, reply, messages):
+    def step(self, reply="", messages=()):
         if reply[:1].isupper():
             raise ValueError("no shouting")
         return super().step(reply, messages)
+
+class Counter:
+    def add(self, n: int):
+        return n
+
+    def reset(self):
+        return "Add"
 
 class Wordy(Digits):
     def reset(self):
@@ -142,6 +149,12 @@ def test_prompts_that_never_fit_stop_the_run(hone, game):
     result = hone("run", game.spec, "max_steps=100", "environments[0].import_path=games.Wordy")
     assert result.returncode == 1
     assert "episodes in a row" in result.stderr and "model.seq_len" in result.stderr
+
+
+def test_a_classs_tools_need_a_template_that_writes_calls(hone, game):
+    result = hone("run", game.spec, "environments[0].import_path=games.Counter")
+    assert result.returncode == 2
+    assert "tool calls" in result.stderr
 
 
 def test_a_lost_servers_episodes_start_again_elsewhere(game, start):

@@ -95,6 +95,16 @@ def test_sft_samples_its_held_out_prompts_when_it_has_rewards(hone, project, pla
     assert measures(evaluate(hone, project, "--step", "8")) == measures(evaluations[-1])
 
 
+def test_an_evaluation_with_no_reward_at_all_fails(hone, project):
+    (project.folder / "broken.py").write_text("def score(completions):\n    raise KeyError('gone')\n")
+    rewards = [{"type": "python", "import_path": "broken.score"}]
+    project.settings["eval"] = {"data": {"path": "eval.jsonl", "max_samples": 2}, "rewards": rewards}
+    project.save()
+    result = hone("eval", project.spec)
+    assert result.returncode == 1
+    assert "KeyError: 'gone'" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [

@@ -31,10 +31,13 @@ def _own_tools(owner: Any) -> list[Any]:
 
 def _reply_name(step: Parameters) -> str | None:
     """The one argument, such as `reply` or `action`, that takes the reply's text."""
-    others = [name for name in step.required if name not in ("self", "message", "messages")]
-    if len(others) > 1:
-        raise Failed(f"step() may need the reply, `message` and `messages`, but not {others[1]!r} too")
-    return others[0] if others else None
+    others = [name for name in step.names if name not in ("self", "message", "messages")]
+    needed = [name for name in others if name in step.required]
+    if len(needed) > 1:
+        raise Failed(f"step() may need the reply, `message` and `messages`, but not {needed[1]!r} too")
+    # Of the optional ones only the first can be meant, and not one that follows the whole message.
+    leading = [name for name in step.names if name != "self"][:1]
+    return next(iter(needed or [name for name in leading if name in others]), None)
 
 
 class Episode:

@@ -53,10 +53,11 @@ absl::StatusOr<std::unique_ptr<CodeHosts>> CodeHosts::Start(const v1::RunSpec& s
     const std::string key = absl::StrCat("environments[", i, "]");
     HONE_RETURN_IF_ERROR(
         hosts->AddRewards(spec.environments(i).rewards(), key + ".rewards", rewards));
-    HONE_RETURN_IF_ERROR(hosts->AddEnvironment(
-        spec.environments(i), key, spec.rollout().group_size(), most > 1 ? environments : rewards));
+    HONE_RETURN_IF_ERROR(hosts->AddEnvironment(spec.environments(i), key,
+                                               spec.rollout().group_size(),
+                                               foreground ? rewards : environments));
   }
-  environments.max_workers = rewards.code.empty() ? most : most / 2;
+  environments.max_workers = rewards.code.empty() ? most : std::max(1, most / 2);
   rewards.max_workers = environments.code.empty() ? most : most - most / 2;
   if (!spec.loss().import_path().empty()) {
     loss.code = {LossCode(spec.loss())};

@@ -73,9 +73,10 @@ bool RlLoop::OpensBatch(int64_t step) const {
 absl::Status RlLoop::IssueSteps() {
   const int64_t base = spec_.advantage().refill() ? std::min(cut_, version() + 1) : version() + 1;
   while (issued_ < LastOfBatch(base + SamplingLead(spec_) + 1)) {
+    const int64_t cursor = feed_.cursor();
     HONE_ASSIGN_OR_RETURN(TaskFeed::Draw draw, feed_.Take(spec_.rollout().prompts_per_step()));
     if (draw.groups.empty()) SetTotalSteps(last_step_ = issued_);
-    if (!draw.groups.empty()) steps_[++issued_];
+    if (!draw.groups.empty()) steps_[++issued_].first_cursor = cursor;
     if (steps_.contains(issued_)) HONE_RETURN_IF_ERROR(Issue(issued_, std::move(draw)));
   }
   return absl::OkStatus();
@@ -197,8 +198,8 @@ absl::Status RlLoop::OnBatchTrained(const v1::BatchTrained& reply) {
   }
   Step step = std::move(steps_.extract(sent_step()).mapped());
   HONE_RETURN_IF_ERROR(Advance(reply, step.summary));
-  // A step that refilled late may have drawn after the next one.
-  position_.cursor = std::max(position_.cursor, step.cursor);
+  // A step that refilled late drew after the next one, whose rows a resume must not pass over.
+  position_.cursor = steps_.empty() ? step.cursor : steps_.begin()->second.first_cursor;
   position_.next_group_id = std::max(position_.next_group_id, step.groups.back().id + 1);
   const absl::Time began = last_end_.value_or(step.groups.front().started);
   last_end_ = absl::Now();

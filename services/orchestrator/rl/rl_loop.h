@@ -33,7 +33,8 @@ class RlLoop final : public Loop {
     std::optional<v1::Batch> unshipped;
     std::optional<v1::BatchDelivery> delivery;
     v1::StepSummary summary;
-    int64_t cursor = 0;  // after its groups
+    int64_t first_cursor = 0;  // before its groups
+    int64_t cursor = 0;        // after them
   };
 
   int64_t LastOfBatch(int64_t step) const;

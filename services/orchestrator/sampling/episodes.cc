@@ -67,6 +67,10 @@ void Episodes::Start() {
 }
 
 absl::Status Episodes::OnReset(Episode& episode, Observation observation) {
+  if (!observation.tools.empty() && !stage_.parser.parses_tool_calls()) {
+    return BadInput("the environment offers tools, but the chat template writes tool calls in no ",
+                    "known format; set tokenizer.chat_template");
+  }
   episode.history = observation.messages;
   episode.transcript().opening = std::move(observation.messages);
   episode.tools = observation.tools.is_null() ? group_.task.tools : observation.tools;
@@ -138,8 +142,9 @@ absl::Status Episodes::OnTurn(const v1::TurnFinished& turn) {
   episode.history.push_back(reply);
   episode.transcript().later.push_back(reply);
 
-  // Tools may have effects, so they are not run when the model could not read their answers.
-  if (++episode.transcript().turns == environment_.max_turns() && reply.contains("tool_calls")) {
+  // Tools may have effects, so they are not run when nothing could read their answers.
+  if (++episode.transcript().turns == environment_.max_turns() && reply.contains("tool_calls") &&
+      !IsProgram(environment_)) {
     return Truncate(episode);
   }
   stage_.links.environments.Step(episode.id, std::move(reply), Resume(episode, &Episodes::OnStep));

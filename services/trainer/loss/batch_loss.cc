@@ -137,13 +137,15 @@ v1::TrainMetrics BatchLoss::Metrics() const {
   metrics.set_loss(mean("loss", divisor()));
   metrics.set_entropy(mean("entropy", sampled));
   metrics.set_mismatch_kl(mean("mismatch_kl", sampled));
-  metrics.set_masked_fraction(mean("dropped", sampled));
+  // Tokens that skipped the model were not dropped.
+  const int64_t droppable = std::max(sampled, counts_.rl);
+  metrics.set_masked_fraction(mean("dropped", droppable));
   metrics.set_trained_tokens(tokens_);
   const auto report = [&](const char* name, int64_t count) {
     if (sums.contains(name)) (*metrics.mutable_metrics())[name] = mean(name, count);
   };
-  report("clipped_low", sampled);
-  report("clipped_high", sampled);
+  report("clipped_low", droppable);
+  report("clipped_high", droppable);
   report("reference_kl", counts_.rl);
   report("ref_kl", counts_.ref_kl);
   report("nll", counts_.ce);
