@@ -73,7 +73,7 @@ def precompile(build: Path, folder: Path, entry: dict[str, str]) -> Path:
         flag for flag in clang_flags(entry["command"]) if flag == "-DNDEBUG" or not flag.startswith("-D")
     ]
     output = header.with_suffix(".pch")
-    own = ["-isystem", build / "generated", "-fpch-instantiate-templates", "-x", "c++-header"]
+    own = ["-isystem", str(build / "generated"), "-fpch-instantiate-templates", "-x", "c++-header"]
     subprocess.run(["clang", "--no-default-config", *flags, *own, header, "-o", output], check=True)
     return output
 

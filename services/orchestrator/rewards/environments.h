@@ -19,8 +19,8 @@ struct EpisodeStart {
 
 // What the model is told, after a reset or a step.
 struct Observation {
-  bool failed = false;  // the episode is lost; this has been counted and reported
-  Json messages;        // to append; a reset gives the whole prompt
+  bool failed = false;            // the episode is lost; this has been counted and reported
+  Json messages;                  // to append; a reset gives the whole prompt
   bool replaces_history = false;  // `messages` are the whole conversation from now on
   Json tools;                     // from a reset: their schemas in OpenAI's form, or null
   std::optional<double> reward;   // an episode's add up
