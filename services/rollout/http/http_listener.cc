@@ -129,8 +129,9 @@ void HttpListener::Start(HttpHandler& handler, int most_connections) {
   server_->set_payload_max_length(kMostBodyBytes);
   server_->set_pre_routing_handler([&handler](const Request& request, Response& response) {
     std::optional<HttpResponse> answer = handler.Screen(View(request));
-    if (answer) Send(*std::move(answer), response);
-    return answer ? Handled::Handled : Handled::Unhandled;
+    if (!answer) return Handled::Unhandled;
+    Send(*std::move(answer), response);
+    return Handled::Handled;
   });
   server_->Post(".*", [&handler](const Request& request, Response& response) {
     Send(handler.Post(View(request)), response);
