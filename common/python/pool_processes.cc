@@ -16,8 +16,8 @@ constexpr absl::Duration kPoll = absl::Milliseconds(2);
 constexpr double kSecondsToExit = 3;
 constexpr int kMostFailedStarts = 3;
 constexpr int kLooksToBeSure = 3;
-// A worker is briefly asleep around any call.
-constexpr double kShortestSleepSeconds = 0.01;
+// A worker is asleep around any call, and for longer while many answers wait to be read.
+constexpr double kShortestSleepSeconds = 0.1;
 
 }  // namespace
 
