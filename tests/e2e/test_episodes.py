@@ -38,6 +38,13 @@ class Fussy(Digits):
             raise ValueError("no shouting")
         return super().step(reply, messages)
 
+class Bonus(Digits):
+    def get_reward(self):
+        return 10 * self.turn
+
+def inapplicable(completions):
+    return [None] * len(completions)
+
 class Counter:
     def add(self, n: int):
         return n
@@ -130,10 +137,27 @@ def test_a_game_is_learned_and_evaluated(hone, game, overrides):
     assert after["reward"] > before["reward"] + 0.6
 
 
-@pytest.mark.parametrize(("override", "turns"), [("environments[0].max_turns=2", 2), ("model.seq_len=18", 1)])
-def test_an_episode_that_runs_out_of_room_is_truncated(hone, game, override, turns):
-    train(hone, game, "max_steps=1", override)
-    assert {(line["turns"], line["finish_reason"]) for line in game.rollouts("step_1")} == {(turns, "length")}
+@pytest.mark.parametrize(
+    ("override", "turns", "forgets"),
+    [
+        ("environments[0].max_turns=2", 2, False),
+        ("model.seq_len=18", 1, False),
+        ("model.seq_len=16", 1, True),
+    ],
+)
+def test_an_episode_that_runs_out_of_room_is_truncated_and_paid(hone, game, override, turns, forgets):
+    train(hone, game, "max_steps=1", override, import_path="games.Bonus", kwargs={"forgets": forgets})
+    endings = {
+        (line["turns"], line["finish_reason"], line["reward"] // 10) for line in game.rollouts("step_1")
+    }
+    assert endings == {(turns, "length", turns)}
+
+
+def test_an_environments_own_reward_stands_when_no_other_applies(hone, game):
+    rewards = [{"type": "python", "import_path": "games.inapplicable"}]
+    result = train(hone, game, "max_steps=1", import_path="games.Bonus", rewards=rewards)
+    assert {line["reward"] // 10 for line in game.rollouts("step_1")} == {3}
+    assert "left out" not in result.stderr
 
 
 def test_an_episode_that_fails_costs_only_itself(hone, game):

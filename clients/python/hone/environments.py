@@ -40,6 +40,14 @@ def _reply_name(step: Parameters) -> str | None:
     return next(iter(needed or [name for name in leading if name in others]), None)
 
 
+def _add_reward(turn: Any, reward: Any) -> None:
+    if reward is None:
+        return
+    if not hasattr(reward, "__float__") or not math.isfinite(reward):
+        raise Failed(f"the reward {reprlib.repr(reward)} is not a finite number or None", "reward")
+    turn.reward += float(reward)
+
+
 class Episode:
     def __init__(self, instance: Any, tools: Tools):
         self.instance, self.tools = instance, tools
@@ -59,6 +67,11 @@ class Episode:
         if parameters.takes("messages"):
             offered["messages"] = copy.deepcopy(self.history)
         return read_step(runner.call(step, parameters.pick(offered), deadline))
+
+    def last_reward(self, runner: Runner, deadline: Deadline) -> Any:
+        if not hasattr(self.instance, "get_reward"):
+            return None
+        return runner.call(self.instance.get_reward, {}, deadline)
 
     def close(self, runner: Runner, deadline: Deadline) -> None:
         if hasattr(self.instance, "close"):
@@ -112,10 +125,14 @@ class Environment:
         if tools.schemas:
             turn.tools_json = wire.to_json(tools.schemas)
 
-    def step(self, request: Any, turn: Any, runner: Runner, deadline: Deadline) -> None:
+    def _episode(self, request: Any) -> Episode:
         episode = self.episodes.get(request.episode) if self._factory else Episode(None, self._tools)
         if episode is None:
             raise Failed("the episode is unknown; was the server started again?")
+        return episode
+
+    def step(self, request: Any, turn: Any, runner: Runner, deadline: Deadline) -> None:
+        episode = self._episode(request)
         step = episode.step(wire.from_json(request.reply_json), turn, runner, deadline)
         turn.messages_json = wire.to_json(as_messages(step.observation))
         turn.done, turn.replaces_history = bool(step.done), bool(step.replaces_history)
@@ -124,15 +141,12 @@ class Environment:
         )
         if isinstance(step.metrics, Mapping):
             wire.put_metrics(turn, step.metrics)
-        rewards = [step.reward]
-        if (step.done or request.last) and hasattr(episode.instance, "get_reward"):
-            rewards.append(runner.call(episode.instance.get_reward, {}, deadline))
-        for reward in rewards:
-            if reward is None:
-                continue
-            if not hasattr(reward, "__float__") or not math.isfinite(reward):
-                raise Failed(f"the reward {reprlib.repr(reward)} is not a finite number or None", "reward")
-            turn.reward += float(reward)
+        _add_reward(turn, step.reward)
+        if step.done or request.last:
+            _add_reward(turn, episode.last_reward(runner, deadline))
+
+    def truncate(self, request: Any, turn: Any, runner: Runner, deadline: Deadline) -> None:
+        _add_reward(turn, self._episode(request).last_reward(runner, deadline))
 
     def close(self, request: Any, _: Any, runner: Runner, deadline: Deadline) -> None:
         if ended := self.episodes.pop(request.episode, None):

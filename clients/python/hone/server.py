@@ -58,6 +58,7 @@ class Server:
             "Score": self._handler(self.rewards, "score", "ScoreRequest", "ScoreResponse"),
             "Reset": self._handler(self.environments, "reset", "ResetRequest", "Turn"),
             "Step": self._handler(self.environments, "step", "StepRequest", "Turn"),
+            "Truncate": self._handler(self.environments, "truncate", "TruncateRequest", "Turn"),
             "Close": self._handler(self.environments, "close", "CloseRequest", "CloseResponse"),
             "ComputeLoss": self._handler(self.losses, "compute", "ComputeLossRequest", "ComputeLossResponse"),
         }

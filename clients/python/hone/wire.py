@@ -30,6 +30,7 @@ FIELDS = {
     "StepRequest": "callee:Callee episode:string reply_json:string last:bool",
     "Turn": "messages_json:string replaces_history:bool tools_json:string reward:double?"
     " metrics:double{} done:bool failure:Failure warnings:Failure[]",
+    "TruncateRequest": "callee:Callee episode:string",
     "CloseRequest": "callee:Callee episode:string",
     "CloseResponse": "failure:Failure",
     "ComputeLossRequest": "callee:Callee samples:LossInputs[]",

@@ -45,6 +45,9 @@ absl::StatusOr<Observation> ReadTurn(const v1::Turn& turn, const v1::ResetReques
   return observation;
 }
 
+// A server need not have every call.
+bool IsLeftOut(const v1::Failure& failure) { return failure.kind() == "UNIMPLEMENTED"; }
+
 bool SameTurn(const v1::Turn& a, const v1::Turn& b) {
   return a.messages_json() == b.messages_json() && a.reward() == b.reward() && a.done() == b.done();
 }
@@ -54,12 +57,20 @@ bool SameTurn(const v1::Turn& a, const v1::Turn& b) {
 // It has one call at a time, so only `done` and `closed` need the mutex.
 struct CodeEnvironments::Episode {
   struct Exchange {
-    std::string reply_json;
+    std::string reply_json;  // empty for the reset and for a truncation
     v1::Turn turn;
   };
 
   // Tools alone keep no state, so any worker can run them.
   bool has_state() const { return !spec->import_path().empty() || !spec->address().empty(); }
+
+  template <typename Message>
+  Message Request() const {
+    Message request;
+    *request.mutable_callee() = reset.callee();
+    request.set_episode(reset.episode());
+    return request;
+  }
 
   const v1::EnvironmentSpec* spec = nullptr;
   const HostedCode* code = nullptr;
@@ -102,10 +113,19 @@ void CodeEnvironments::Reset(const v1::EnvironmentSpec& spec, int64_t id, Episod
 }
 
 void CodeEnvironments::Step(int64_t id, Json reply, Done done) {
+  AddExchange(id, &reply, std::move(done));
+}
+
+void CodeEnvironments::Truncate(int64_t id, Done done) {
+  AddExchange(id, nullptr, std::move(done));
+}
+
+void CodeEnvironments::AddExchange(int64_t id, const Json* reply, Done done) {
+  const bool calls_tools = reply != nullptr && !Member(*reply, "tool_calls").empty();
   std::unique_lock lock(mutex_);
   const auto found = episodes_.find(id);
   const EpisodePtr episode = found == episodes_.end() ? nullptr : found->second;
-  if (episode == nullptr || (!episode->has_state() && Member(reply, "tool_calls").empty())) {
+  if (episode == nullptr || (!episode->has_state() && !calls_tools)) {
     lock.unlock();
     if (episode != nullptr) episode->exchanges.emplace_back();
     return done(Observation{.messages = Json::array(), .done = true});
@@ -113,7 +133,7 @@ void CodeEnvironments::Step(int64_t id, Json reply, Done done) {
   episode->done = std::move(done);
   lock.unlock();
   episode->replays = 0;
-  episode->exchanges.push_back({DumpJson(reply)});
+  episode->exchanges.push_back({reply != nullptr ? DumpJson(*reply) : ""});
   Play(episode, episode->exchanges.size() - 1);
 }
 
@@ -136,16 +156,23 @@ void CodeEnvironments::Play(const EpisodePtr& episode, size_t exchange) {
     return code.host->Call<v1::Turn>("Reset", episode->reset,
                                      {.concurrent = code.traits.concurrent_reset}, done);
   }
-  v1::StepRequest request;
-  *request.mutable_callee() = episode->reset.callee();
-  request.set_episode(episode->reset.episode());
-  request.set_reply_json(episode->exchanges[exchange].reply_json);
-  request.set_last(exchange >= episode->spec->max_turns());
   // Its new step may be what killed the last process.
   const bool suspect = episode->replays > 0 && exchange + 1 == episode->exchanges.size();
-  code.host->Call<v1::Turn>(
-      "Step", std::move(request),
-      {.concurrent = code.traits.concurrent, .alone = suspect, .worker = episode->worker}, done);
+  const Routing routing = {
+      .concurrent = code.traits.concurrent, .alone = suspect, .worker = episode->worker};
+  const std::string& reply = episode->exchanges[exchange].reply_json;
+  if (reply.empty()) {
+    return code.host->Call<v1::Turn>("Truncate", episode->Request<v1::TruncateRequest>(), routing,
+                                     [done](absl::StatusOr<Answer<v1::Turn>> answer) {
+                                       if (answer.ok() && IsLeftOut(answer->response.failure()))
+                                         answer->response.Clear();
+                                       done(std::move(answer));
+                                     });
+  }
+  auto request = episode->Request<v1::StepRequest>();
+  request.set_reply_json(reply);
+  request.set_last(exchange >= episode->spec->max_turns());
+  code.host->Call<v1::Turn>("Step", std::move(request), routing, done);
 }
 
 void CodeEnvironments::OnTurn(const EpisodePtr& episode, size_t exchange, Answer<v1::Turn> answer) {
@@ -197,15 +224,12 @@ void CodeEnvironments::SendClose(const EpisodePtr& episode) {
                                   : code.failures->Drop(episode->ticket);
   }
   if (!episode->has_state()) return;
-  v1::CloseRequest request;
-  *request.mutable_callee() = episode->reset.callee();
-  request.set_episode(episode->reset.episode());
   code.host->Call<v1::CloseResponse>(
-      "Close", std::move(request),
+      "Close", episode->Request<v1::CloseRequest>(),
       {.concurrent = code.traits.concurrent_reset, .worker = episode->worker},
       [&code, key = episode->key](const auto& answer) {
         if (!answer.ok() || !answer->response.has_failure()) return;
-        if (answer->response.failure().kind() == "UNIMPLEMENTED") return;
+        if (IsLeftOut(answer->response.failure())) return;
         code.failures->Show(key, "as an episode was closed", answer->response.failure());
       });
 }

@@ -20,12 +20,15 @@ class CodeEnvironments : public Environments {
   void Reset(const v1::EnvironmentSpec& spec, int64_t episode, EpisodeStart start,
              Done done) override;
   void Step(int64_t episode, Json reply, Done done) override;
+  void Truncate(int64_t episode, Done done) override;
   void Close(int64_t episode) override;
 
  private:
   struct Episode;
   using EpisodePtr = std::shared_ptr<Episode>;
 
+  // With no reply, it is a truncation.
+  void AddExchange(int64_t id, const Json* reply, Done done);
   // Exchange 0 is the reset. All but the last have been answered before.
   void Play(const EpisodePtr& episode, size_t exchange);
   void OnTurn(const EpisodePtr& episode, size_t exchange, Answer<v1::Turn> answer);

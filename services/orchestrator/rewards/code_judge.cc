@@ -72,6 +72,11 @@ struct Verdict {
         continue;
       }
       rewards.Sum(scores[i]);
+      if (environment_pays && std::ranges::all_of(scores[i].rewards, [](const auto& named) {
+            return std::isnan(named.second);
+          })) {
+        scores[i].reward = 0;
+      }
       unscored += std::isnan(scores[i].reward) ? 1 : 0;
     }
     HONE_RETURN_IF_ERROR(AccountUnscored(unscored));
@@ -92,6 +97,7 @@ struct Verdict {
   }
 
   const Rewards& rewards;
+  bool environment_pays;
   std::vector<Score> scores;
   Judge::Done done;
   FailureLog& unscored_log;
@@ -122,7 +128,7 @@ void CodeJudge::Evaluate(const Rewards& rewards, ScoreJob job, Done done) {
 
   FailureLog& unscored = UnscoredLog(rewards);
   const std::shared_ptr<Verdict> verdict(new Verdict{
-      rewards, std::move(scores), std::move(done), unscored, unscored.Begin(),
+      rewards, job.environment_pays, std::move(scores), std::move(done), unscored, unscored.Begin(),
       std::vector<absl::StatusOr<GroupScores>>(terms.size(), GroupScores()), std::ssize(hosted)});
   v1::ScoreRequest request = MakeRequest(job);
   for (const auto& [term, code] : hosted) {

@@ -42,6 +42,8 @@ class Environments {
   // `reply` is the assistant's message. Its `tool_calls`, whose `arguments` are objects, are run
   // and answered. Any other reply goes to `step`, or ends an episode that has only tools.
   virtual void Step(int64_t episode, Json reply, Done done) = 0;
+  // In place of a step, when the model has no room to reply. It gives a last reward, if any.
+  virtual void Truncate(int64_t episode, Done done) = 0;
   // For every episode that was reset, in whatever state.
   virtual void Close(int64_t episode) = 0;
 };

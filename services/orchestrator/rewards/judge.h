@@ -27,6 +27,8 @@ struct ScoreJob {
   std::vector<Completion> completions;
   int64_t step = 0;  // those finished when it was issued
   int64_t total_steps = 0;
+  // So a completion to which no reward applies scores 0, and is not left out.
+  bool environment_pays = false;
 };
 
 class Judge {

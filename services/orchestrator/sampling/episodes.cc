@@ -169,7 +169,7 @@ absl::Status Episodes::OnStep(Episode& episode, Observation observation) {
 
 absl::Status Episodes::Extend(Episode& episode, const Bridge& bridge) {
   const int room = sampling_.Room(episode.length() + bridge.token_ids.size());
-  if (room < 1) return Truncate(episode);
+  if (room < 1) return RunOutOfRoom(episode);
   Branch& branch = episode.branch();
   branch.token_ids.insert(branch.token_ids.end(), bridge.token_ids.begin(), bridge.token_ids.end());
   branch.logprobs.resize(branch.token_ids.size(), 0);
@@ -191,7 +191,7 @@ absl::Status Episodes::Extend(Episode& episode, const Bridge& bridge) {
 absl::Status Episodes::Fork(Episode& episode) {
   const absl::StatusOr<RenderedPrompt> prompt =
       stage_.turns.Open(episode.history, episode.tools, group_.task.variables);
-  if (IsPromptTooLong(prompt.status())) return Truncate(episode);
+  if (IsPromptTooLong(prompt.status())) return RunOutOfRoom(episode);
   if (!prompt.ok()) return Lose(episode, prompt.status());
   LeaveServer(episode);
   StartOnServer({&episode}, prompt->token_ids);
@@ -204,6 +204,17 @@ void Episodes::LeaveServer(Episode& episode) {
   command.mutable_end_sequence()->set_group_id(std::exchange(episode.server_group, 0));
   command.mutable_end_sequence()->set_sequence(episode.sequence);
   stage_.links.send(server_, std::move(command));
+}
+
+// The environment expects another reply, and may have a last reward to give instead.
+absl::Status Episodes::RunOutOfRoom(Episode& episode) {
+  LeaveServer(episode);
+  stage_.links.environments.Truncate(episode.id, Resume(episode, &Episodes::OnTruncated));
+  return absl::OkStatus();
+}
+
+absl::Status Episodes::OnTruncated(Episode& episode, Observation /*observation*/) {
+  return Truncate(episode);
 }
 
 absl::Status Episodes::Truncate(Episode& episode) {

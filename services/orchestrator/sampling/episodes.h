@@ -73,6 +73,8 @@ class Episodes : public std::enable_shared_from_this<Episodes> {
   absl::Status Fork(Episode& episode);
   void StartOnServer(const std::vector<Episode*>& episodes, const std::vector<int32_t>& prompt);
   void LeaveServer(Episode& episode);
+  absl::Status RunOutOfRoom(Episode& episode);
+  absl::Status OnTruncated(Episode& episode, Observation observation);
   absl::Status Truncate(Episode& episode);
   absl::Status Lose(Episode& episode, const absl::Status& why);
   absl::Status End(Episode& episode);

@@ -11,6 +11,8 @@ ScoreJob MakeScoreJob(const Group& group) {
   const Task& task = group.task;
   const bool chat = !task.messages.is_null();
   ScoreJob job = {.row = task.cells, .reference = task.reference};
+  const v1::EnvironmentSpec* environment = group.source->spec.environment;
+  job.environment_pays = environment != nullptr && IsProgram(*environment);
   job.prompt = chat ? task.messages : Json(task.prompt);
   for (size_t i = 0; i < group.samples.size(); ++i) {
     const Sample& sample = group.samples[i];
