@@ -36,6 +36,7 @@ class RunFolder {
   Path trace() const { return root_ / "training_trace.jsonl"; }
   Path logs() const { return root_ / "logs"; }
   Path rollouts() const { return root_ / "rollouts"; }
+  Path token_exports() const { return root_ / "token_exports"; }
   Path state() const { return root_ / "state"; }
   Path adapter() const { return root_ / "adapter"; }
   Path model() const { return root_ / "model"; }

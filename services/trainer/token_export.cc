@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "common/artifacts/run_folder.h"
 #include "common/base/atomic_file.h"
 #include "common/base/files.h"
 #include "common/base/json.h"
@@ -170,7 +171,7 @@ class Exporter {
 
 absl::Status ExportTokens(const v1::Batch& batch, std::span<const MicroBatch> micro_batches,
                           const TokenValues& values, const std::filesystem::path& run_folder) {
-  const auto folder = run_folder / "token_exports" / absl::StrCat("step_", batch.step());
+  const auto folder = RunFolder(run_folder).token_exports() / absl::StrCat("step_", batch.step());
   HONE_RETURN_IF_ERROR(MakeFolders(folder));
   AtomicFile file(folder / "rank_0.jsonl");
   HONE_RETURN_IF_ERROR(Exporter(batch, micro_batches, values).WriteTo(file));

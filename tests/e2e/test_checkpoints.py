@@ -148,7 +148,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(hone, project):
 
 
 def test_going_back_keeps_what_came_after(hone, project):
-    project.settings.update(max_steps=6, ckpt={"interval": 2, "keep_last": 3})
+    project.settings.update(max_steps=6, ckpt={"interval": 2, "keep_last": 3}, token_export=True)
     project.save()
     run(hone, project)
     before = weights(project.run)
@@ -161,6 +161,9 @@ def test_going_back_keeps_what_came_after(hone, project):
     assert [step["lr"] for step in project.trace("step")] == [0.002] * 2 + [0.1] * 4
     assert weights(project.run / "steps.old-1") == before != weights(project.run)
     assert (project.run / "steps.old-1" / "step_6.jsonl").exists()
+    assert sorted(path.parent.name for path in project.run.glob("steps.old-1/*/rank_0.jsonl")) == [
+        f"step_{step}" for step in (3, 4, 5, 6)
+    ]
     assert (project.run / "checkpoints" / "step_6.old-1").exists()
 
 

@@ -74,12 +74,14 @@ absl::Status SetLaterStepsAside(const RunFolder& folder, int64_t step, bool chos
   const Trace trace = ReadTrace(folder.trace()).value_or(Trace());
   const bool went_further = trace.last_step() > step;
   std::vector<fs::path> later;
-  static const LazyRE2 kRollouts = {R"((?:step|eval)_(\d+)\.jsonl)"};
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder.rollouts(), absent)) {
-    int64_t number = 0;
-    if (RE2::FullMatch(entry.path().filename().string(), *kRollouts, &number) && number > step) {
-      later.push_back(entry.path());
+  static const LazyRE2 kNumbered = {R"((?:step|eval)_(\d+)(?:\.jsonl)?)"};
+  for (const fs::path& parent : {folder.rollouts(), folder.token_exports()}) {
+    std::error_code absent;
+    for (const fs::directory_entry& entry : fs::directory_iterator(parent, absent)) {
+      int64_t number = 0;
+      if (RE2::FullMatch(entry.path().filename().string(), *kNumbered, &number) && number > step) {
+        later.push_back(entry.path());
+      }
     }
   }
   for (const fs::path& result : {folder.adapter(), folder.model(), folder.merged()}) {
