@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +15,7 @@
 #include "absl/strings/strip.h"
 #include "common/artifacts/run_folder.h"
 #include "common/base/files.h"
+#include "common/base/machine.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/spec/resolve.h"
@@ -36,12 +36,6 @@ std::string ReadAnnouncement(int descriptor) {
   std::array<char, 256> buffer;
   const ssize_t size = std::max<ssize_t>(0, read(descriptor, buffer.data(), buffer.size()));
   return std::string(absl::StripAsciiWhitespace(std::string_view(buffer.data(), size)));
-}
-
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::thread::hardware_concurrency();
 }
 
 }  // namespace

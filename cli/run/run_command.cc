@@ -34,9 +34,9 @@ absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rer
     model.set_revision(earlier->spec.model().revision());
   }
   HONE_ASSIGN_OR_RETURN(RunInputs inputs, OpenRunInputs(spec));
-  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<UserCode> code,
-                        UserCode::Start(spec, [](const std::string&) {}));
+  HONE_ASSIGN_OR_RETURN(std::unique_ptr<UserCode> code, UserCode::Start(spec, nullptr));
   inputs.fingerprints.insert(code->fingerprints().begin(), code->fingerprints().end());
+  code.reset();  // its workers may be large, and the download long
   if (!inputs.model.commit.empty()) model.set_revision(inputs.model.commit);
   if (earlier) {
     HONE_ASSIGN_OR_RETURN(const bool done,

@@ -3,12 +3,12 @@
 #include <malloc.h>
 
 #include <cstdlib>
-#include <fstream>
 #include <limits>
 #include <map>
 #include <mutex>
 
 #include "absl/strings/match.h"
+#include "common/base/machine.h"
 #include "common/base/status.h"
 #include "common/kernels/cpu/cpu_kernels.h"
 
@@ -22,16 +22,6 @@
 
 namespace hone {
 namespace {
-
-int64_t FreeHostBytes() {
-  std::ifstream meminfo("/proc/meminfo");
-  std::string word;
-  while (meminfo >> word && word != "MemAvailable:") {
-  }
-  int64_t kibibytes = 0;
-  meminfo >> kibibytes;
-  return kibibytes * 1024;
-}
 
 #ifdef HONE_CUDA
 
@@ -97,7 +87,7 @@ int64_t Backend::FreeBytes() const {
     return static_cast<int64_t>(free);
   }
 #endif
-  return FreeHostBytes();
+  return AvailableMemoryBytes();
 }
 
 std::optional<int64_t> Backend::PeakBytes() const {

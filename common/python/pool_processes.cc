@@ -4,6 +4,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/time/clock.h"
+#include "common/base/machine.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/python/process_tree.h"

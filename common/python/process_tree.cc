@@ -1,6 +1,5 @@
 #include "common/python/process_tree.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -34,20 +33,6 @@ TreeUsage MeasureTree(pid_t root) {
     }
   }
   return usage;
-}
-
-int64_t AvailableMemoryBytes() {
-  std::ifstream meminfo("/proc/meminfo");
-  for (std::string word; meminfo >> word && word != "MemAvailable:";) {
-  }
-  int64_t kibibytes = 0;
-  meminfo >> kibibytes;
-  return kibibytes * 1024;
-}
-
-int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
 }
 
 }  // namespace hone

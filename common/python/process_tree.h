@@ -14,7 +14,4 @@ struct TreeUsage {
 
 TreeUsage MeasureTree(pid_t root);
 
-int64_t AvailableMemoryBytes();
-int UsableCores();
-
 }  // namespace hone

@@ -4,10 +4,8 @@
 
 #include "common/base/files.h"
 #include "common/base/status.h"
-#include "common/spec/kwargs.h"
 #include "common/spec/overrides.h"
 #include "common/spec/resolve.h"
-#include "common/spec/task_specs.h"
 #include "common/spec/yaml_reader.h"
 #include "yaml-cpp/yaml.h"
 
@@ -27,27 +25,19 @@ absl::StatusOr<v1::RunSpec> Parse(std::string_view yaml, const fs::path& file,
   return spec;
 }
 
-// Python looks beside the spec, and the `length` reward ends where completions do.
-void FillRewardDefaults(const fs::path& file, v1::RunSpec& spec) {
-  bool imports = !spec.loss().import_path().empty();
-  const auto visit = [&](google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards, bool turns) {
-    for (v1::RewardSpec& reward : rewards) {
-      imports |= !reward.import_path().empty();
-      if (reward.type() != v1::REWARD_TYPE_LENGTH) continue;
-      Json kwargs = ParseKwargs(reward.kwargs());
-      kwargs.emplace("max_completion_len",
-                     turns ? spec.model().seq_len() : spec.rollout().max_tokens());
-      reward.mutable_kwargs()->set_json(DumpJson(kwargs));
-    }
+bool ImportsPython(const v1::RunSpec& spec) {
+  const auto imports = [](const auto& part) { return !part.import_path().empty(); };
+  const auto environment_imports = [&](const v1::EnvironmentSpec& environment) {
+    return imports(environment) || !environment.tools().empty() ||
+           std::ranges::any_of(environment.rewards(), imports);
   };
-  const bool any_turns = std::ranges::any_of(TrainingTasks(spec), &TaskSpec::has_turns);
-  visit(*spec.mutable_rewards(), any_turns);
-  if (spec.has_eval()) visit(*spec.mutable_eval()->mutable_rewards(), any_turns);
-  for (v1::EnvironmentSpec& environment : *spec.mutable_environments()) {
-    visit(*environment.mutable_rewards(), TaskSpec{&environment}.has_turns());
-    imports |= !environment.import_path().empty() || !environment.tools().empty();
-  }
-  if (!imports || !spec.python().path().empty()) return;
+  return imports(spec.loss()) || std::ranges::any_of(spec.rewards(), imports) ||
+         std::ranges::any_of(spec.eval().rewards(), imports) ||
+         std::ranges::any_of(spec.environments(), environment_imports);
+}
+
+void LookForPythonBeside(const fs::path& file, v1::RunSpec& spec) {
+  if (!ImportsPython(spec) || !spec.python().path().empty()) return;
   std::error_code error;
   spec.mutable_python()->add_path(
       weakly_canonical(absolute(file, error).parent_path(), error).string());
@@ -80,7 +70,7 @@ absl::StatusOr<v1::RunSpec> LoadSpec(const fs::path& file, std::span<const std::
     HONE_RETURN_IF_ERROR(ApplyOverride(argument, origins, spec));
   }
   if (!spec.has_name()) spec.set_name(file.stem().string());
-  FillRewardDefaults(file, spec);
+  LookForPythonBeside(file, spec);
   if (const absl::Status status = Resolve(spec); !status.ok()) {
     return WithContext(status, OriginOf(status.message(), origins, file));
   }

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "common/base/status.h"
+#include "common/spec/kwargs.h"
 #include "common/spec/schema.h"
 #include "common/spec/task_specs.h"
 #include "common/spec/validate.h"
@@ -39,6 +40,25 @@ void NameRewards(google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards) {
   }
 }
 
+// The `length` reward ends where completions do.
+void LimitLengthRewards(v1::RunSpec& spec) {
+  const auto fill = [&](google::protobuf::RepeatedPtrField<v1::RewardSpec>& rewards, bool turns) {
+    for (v1::RewardSpec& reward : rewards) {
+      if (reward.type() != v1::REWARD_TYPE_LENGTH) continue;
+      Json kwargs = ParseKwargs(reward.kwargs());
+      kwargs.emplace("max_completion_len",
+                     turns ? spec.model().seq_len() : spec.rollout().max_tokens());
+      reward.mutable_kwargs()->set_json(DumpJson(kwargs));
+    }
+  };
+  const bool any_turns = std::ranges::any_of(TrainingTasks(spec), &TaskSpec::has_turns);
+  fill(*spec.mutable_rewards(), any_turns);
+  if (spec.has_eval()) fill(*spec.mutable_eval()->mutable_rewards(), any_turns);
+  for (v1::EnvironmentSpec& environment : *spec.mutable_environments()) {
+    fill(*environment.mutable_rewards(), TaskSpec{&environment}.has_turns());
+  }
+}
+
 void InheritForEval(const v1::RunSpec& spec, v1::EvalSpec& eval) {
   if (spec.environments().empty()) {
     InheritRowFormat(spec.data(), *eval.mutable_data());
@@ -57,6 +77,7 @@ void KeepInOrder(v1::DataSpec& held_out) {
 }  // namespace
 
 absl::Status Resolve(v1::RunSpec& spec) {
+  LimitLengthRewards(spec);
   if (spec.has_eval()) KeepInOrder(*spec.mutable_eval()->mutable_data());
   for (v1::EnvironmentSpec& environment : *spec.mutable_environments()) {
     if (environment.has_eval_data()) KeepInOrder(*environment.mutable_eval_data());

@@ -12,16 +12,6 @@
 #include "services/trainer/token_export.h"
 
 namespace hone {
-namespace {
-
-// The export has samples computed that give no gradient.
-bool IsOnlyForExport(const v1::Batch& batch, v1::RunSpec spec) {
-  if (!spec.token_export()) return false;
-  spec.set_token_export(false);
-  return std::ranges::all_of(IdleSegments(batch.tokens(), spec), std::identity());
-}
-
-}  // namespace
 
 Trainer::Trainer(v1::RunSpec spec, WorkerHost& host, BaseModel base, int64_t epoch)
     : spec_(std::move(spec)),
@@ -67,8 +57,10 @@ absl::Status Trainer::Restore(const v1::RestoreTraining& request) {
 }
 
 absl::StatusOr<std::vector<MicroBatch>> Trainer::Pack(const v1::Batch& batch) const {
+  // The export shows the samples that give no gradient too.
   return PackBatch(batch.tokens(), memory_.micro_batch_tokens, base_.config.vocab, spec_.packing(),
-                   IdleSegments(batch.tokens(), spec_));
+                   spec_.token_export() ? std::vector<bool>(batch.tokens().segments_size())
+                                        : IdleSegments(batch.tokens(), spec_));
 }
 
 Scorer Trainer::PolicyFor(const v1::Batch& batch) const {
@@ -97,8 +89,10 @@ absl::StatusOr<v1::TrainMetrics> Trainer::Train(const v1::Batch& batch, double l
     HONE_RETURN_IF_ERROR(ExportTokens(batch, micro_batches, values, spec_.output_dir()));
   }
   // With no gradient, momentum and weight decay alone would still move the weights.
-  if (!micro_batches.empty() && !IsOnlyForExport(batch, spec_))
+  if (!micro_batches.empty() &&
+      !std::ranges::all_of(IdleSegments(batch.tokens(), spec_), std::identity())) {
     metrics.set_grad_norm(optimizer_->Step(lr));
+  }
   if (model_.adapter) model_.adapter->Refresh();
   HONE_RETURN_IF_ERROR(profiler_->EndStep(batch.step()));
   metrics.set_lr(lr);

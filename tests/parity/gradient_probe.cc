@@ -33,9 +33,10 @@ absl::Status Probe(const std::vector<std::string>& args) {
   WorkerHost host(/*colocated=*/false);
   HONE_ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Load(base, spec, host));
   const auto& [parameters, decoder, adapter] = model;
-  HONE_ASSIGN_OR_RETURN(const auto batch,
-                        PackBatch(forest, spec.max_micro_batch_tokens(), base.config.vocab,
-                                  spec.packing(), IdleSegments(forest, spec)));
+  const std::vector<bool> skipped =
+      spec.token_export() ? std::vector<bool>(forest.segments_size()) : IdleSegments(forest, spec);
+  HONE_ASSIGN_OR_RETURN(const auto batch, PackBatch(forest, spec.max_micro_batch_tokens(),
+                                                    base.config.vocab, spec.packing(), skipped));
   LossInputs inputs;
   HONE_RETURN_IF_ERROR(inputs.StartCustom(spec));
   HONE_RETURN_IF_ERROR(inputs.LoadModels(base, spec, model, host));

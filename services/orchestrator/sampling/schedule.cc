@@ -43,12 +43,10 @@ bool Schedule::Runs(int64_t server, int64_t group) const {
   return found != running_.end() && found->second.server == server;
 }
 
-std::optional<int64_t> Schedule::Finish(int64_t server, int64_t group) {
-  if (!Runs(server, group)) return std::nullopt;
-  const int64_t step = running_.extract(group).mapped().step;
+void Schedule::Finish(int64_t server, int64_t group) {
+  if (!Runs(server, group)) return;
   --load_.at(server);
-  if (step == kEvalStep) --unfinished_eval_groups_;
-  return step;
+  if (running_.extract(group).mapped().step == kEvalStep) --unfinished_eval_groups_;
 }
 
 std::vector<Schedule::Assignment> Schedule::Running() const {

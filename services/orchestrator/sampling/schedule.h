@@ -36,8 +36,8 @@ class Schedule {
   // The groups to start now, earliest step first, each on the least loaded server.
   std::vector<Assignment> Assign();
 
-  // The group's step, or nothing if that server is not the one running it.
-  std::optional<int64_t> Finish(int64_t server, int64_t group);
+  // It does nothing if that server is not the one running the group.
+  void Finish(int64_t server, int64_t group);
 
   std::vector<Assignment> Running() const;
   bool Runs(int64_t server, int64_t group) const;

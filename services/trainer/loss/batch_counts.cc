@@ -32,9 +32,7 @@ BatchCounts::BatchCounts(const v1::TokenForest& forest) {
 std::vector<bool> IdleSegments(const v1::TokenForest& forest, const v1::RunSpec& spec) {
   std::vector<bool> idle(forest.segments_size());
   const v1::LossSpec& loss = spec.loss();
-  if (loss.type() != v1::LOSS_TYPE_CLIP || loss.reference_kl() > 0 || spec.token_export()) {
-    return idle;
-  }
+  if (loss.type() != v1::LOSS_TYPE_CLIP || loss.reference_kl() > 0) return idle;
   const BatchCounts counts(forest);
   std::vector<bool> needed(counts.sample_rl.size());
   for (int i = 0; i < forest.segments_size(); ++i) {

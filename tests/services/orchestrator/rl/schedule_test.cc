@@ -26,12 +26,13 @@ TEST(Schedule, PrefersTheLeastLoadedServerAndMovesALostOnesGroups) {
   for (int group = 1; group <= 3; ++group) schedule.AddGroup(group, 1);
   EXPECT_THAT(schedule.Assign(),
               ElementsAre(FieldsAre(1, 1, 1), FieldsAre(2, 2, 1), FieldsAre(1, 3, 1)));
-  EXPECT_EQ(schedule.Finish(1, 1), 1);
+  schedule.Finish(1, 1);
   schedule.RemoveServer(1);
   EXPECT_THAT(schedule.Assign(), ElementsAre(FieldsAre(2, 3, 1)));
-  EXPECT_EQ(schedule.Finish(1, 3), std::nullopt);
-  EXPECT_EQ(schedule.Finish(2, 3), 1);
-  EXPECT_EQ(schedule.Finish(2, 3), std::nullopt);
+  schedule.Finish(1, 3);
+  EXPECT_TRUE(schedule.Runs(2, 3));
+  schedule.Finish(2, 3);
+  EXPECT_THAT(schedule.Running(), ElementsAre(FieldsAre(2, 2, 1)));
 }
 
 }  // namespace
