@@ -15,7 +15,7 @@ class GrpcRunClient final : public RunClient {
  public:
   GrpcRunClient(const Address& orchestrator, const std::string& run_id,
                 std::function<void(v1::Run)> on_change, std::function<void()> on_close)
-      : stub_(v1::RunService::NewStub(Dial(orchestrator))),
+      : stub_(v1::RunService::NewStub(Dial(orchestrator, {.token = AccessToken()}))),
         name_("runs/" + run_id),
         on_change_(std::move(on_change)),
         watcher_([this, on_close = std::move(on_close)](const std::stop_token& stop) {

@@ -117,7 +117,7 @@ std::unique_ptr<CodeChannel> CodeChannel::ToWorker(const std::string& address) {
 
 absl::StatusOr<std::unique_ptr<CodeChannel>> CodeChannel::ToServer(const std::string& address) {
   HONE_ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address, /*allow_remote=*/true));
-  std::shared_ptr<grpc::ChannelInterface> channel = Dial(parsed);
+  std::shared_ptr<grpc::ChannelInterface> channel = Dial(parsed, /*credentials=*/{});
   if (!channel->WaitForConnected(After(kSecondsToConnect))) {
     return BadInput("no gRPC server answered at ", address, " within ", kSecondsToConnect, " s");
   }

@@ -34,8 +34,8 @@ absl::StatusOr<Address> ParseAddress(std::string_view text, bool allow_remote) {
     return BadInput("'", text, "' is not an address; write HOST:PORT, as in 127.0.0.1:7000");
   }
   if (!allow_remote && !address.IsLoopback()) {
-    return BadInput(text, " is not a loopback address, and hone's services have no encryption or ",
-                    "authentication; pass --insecure if you trust that network");
+    return BadInput(text, " is not a loopback address; set HONE_TOKEN to one secret for all the ",
+                    "services, or pass --insecure if you trust that network");
   }
   return address;
 }

@@ -9,10 +9,10 @@
 namespace hone {
 namespace {
 
-Address AddressOrExit(const std::string& flag, const std::string& text, bool insecure) {
-  absl::StatusOr<Address> address = ParseAddress(text, insecure);
-  if (address.ok()) return *std::move(address);
-  std::cerr << flag << ": " << address.status().message() << "\n";
+template <typename T>
+T ValueOrExit(std::string_view prefix, absl::StatusOr<T> value) {
+  if (value.ok()) return *std::move(value);
+  std::cerr << prefix << value.status().message() << "\n";
   std::exit(2);
 }
 
@@ -37,9 +37,14 @@ ServiceFlags ParseServiceFlags(int argc, char** argv, const std::string& program
   std::string listen = "127.0.0.1:0";
   std::string metrics_listen = listen;
   std::string level;
+  TlsFiles tls;
   app.add_option("--listen", listen, "HOST:PORT for gRPC. Port 0 takes a free one");
   app.add_option("--metrics-listen", metrics_listen, "HOST:PORT for /metrics and /health");
-  app.add_flag("--insecure", flags.insecure, "Allow addresses that are not loopback");
+  app.add_flag("--insecure", flags.allows_remote,
+               "Allow addresses that are not loopback with no HONE_TOKEN");
+  app.add_option("--tls-cert", tls.certificate, "Serve TLS with this PEM certificate");
+  app.add_option("--tls-key", tls.key, "That certificate's PEM key");
+  app.add_option("--tls-ca", tls.authority, "Dial with TLS, and trust this PEM certificate");
   app.add_option("--log-level", level, "Wins over the run's log.level")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
   app.add_flag("--log-json", flags.log.json, "Log JSON lines, whatever the run's log.json");
@@ -48,8 +53,11 @@ ServiceFlags ParseServiceFlags(int argc, char** argv, const std::string& program
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error) == 0 ? 0 : 2);
   }
-  flags.listen = AddressOrExit("--listen", listen, flags.insecure);
-  flags.metrics_listen = AddressOrExit("--metrics-listen", metrics_listen, flags.insecure);
+  flags.credentials = ValueOrExit("", LoadCredentials(tls));
+  flags.allows_remote |= !flags.credentials.token.empty();
+  flags.listen = ValueOrExit("--listen: ", ParseAddress(listen, flags.allows_remote));
+  flags.metrics_listen =
+      ValueOrExit("--metrics-listen: ", ParseAddress(metrics_listen, flags.allows_remote));
   if (v1::LogLevel parsed;
       v1::LogLevel_Parse("LOG_LEVEL_" + absl::AsciiStrToUpper(level), &parsed)) {
     flags.log.level = parsed;

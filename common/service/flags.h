@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/service/address.h"
+#include "common/service/credentials.h"
 #include "common/service/log.h"
 
 namespace hone {
@@ -13,7 +14,8 @@ namespace hone {
 struct ServiceFlags {
   Address listen;
   Address metrics_listen;
-  bool insecure = false;
+  bool allows_remote = false;  // there is a token, or --insecure
+  Credentials credentials;
   LogFlags log;
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
@@ -16,6 +17,8 @@ namespace hone {
 namespace {
 
 constexpr absl::Duration kRegisterDeadline = absl::Seconds(60);
+constexpr absl::Duration kRegisterPoll = absl::Milliseconds(50);
+constexpr absl::Duration kSilentWait = absl::Seconds(2);
 constexpr absl::Duration kFarewellDeadline = absl::Seconds(2);
 
 void SetDeadline(grpc::ClientContext& context, absl::Duration wait) {
@@ -152,25 +155,46 @@ class GrpcWorkerLink final : public ConnectedLink {
   std::jthread heart_;
 };
 
+// A worker may start first. It polls, since a call that waits for the channel never learns why
+// there is none, such as a certificate that is not trusted.
+absl::StatusOr<v1::RegisterResponse> Register(
+    const std::shared_ptr<grpc::ChannelInterface>& channel, const std::string& peer,
+    const v1::RegisterRequest& request) {
+  const absl::Time start = absl::Now();
+  for (bool told = false;; absl::SleepFor(kRegisterPoll)) {
+    grpc::ClientContext context;
+    SetDeadline(context, kRegisterDeadline);
+    v1::RegisterResponse lease;
+    const grpc::Status status =
+        v1::WorkerService::NewStub(channel)->Register(&context, request, &lease);
+    if (status.ok()) return lease;
+    const std::string why = absl::StrCat("cannot register with the orchestrator at ", peer, ": ",
+                                         status.error_message());
+    if (status.error_code() == grpc::UNAUTHENTICATED) return BadInput(why);
+    const absl::Duration waited = absl::Now() - start;
+    if (status.error_code() != grpc::UNAVAILABLE || waited > kRegisterDeadline) {
+      return absl::UnavailableError(why);
+    }
+    if (waited > kSilentWait && !std::exchange(told, true)) {
+      LogWarning(why,
+                 "; still trying. A worker needs --tls-ca if, and only if, the orchestrator has "
+                 "--tls-cert");
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ConnectedLink>> ConnectToOrchestrator(
-    const Address& orchestrator, const v1::RegisterRequest& request,
+    const Address& orchestrator, const Credentials& credentials, const v1::RegisterRequest& request,
     std::function<void(const absl::Status&)> on_end) {
-  auto stub = v1::WorkerService::NewStub(Dial(orchestrator));
-  grpc::ClientContext context;
-  context.set_wait_for_ready(true);
-  SetDeadline(context, kRegisterDeadline);
-  v1::RegisterResponse lease;
-  if (const grpc::Status status = stub->Register(&context, request, &lease); !status.ok()) {
-    return absl::UnavailableError(absl::StrCat("cannot register with the orchestrator at ",
-                                               orchestrator.ToString(), ": ",
-                                               status.error_message()));
-  }
+  const std::shared_ptr<grpc::ChannelInterface> channel = Dial(orchestrator, credentials);
+  HONE_ASSIGN_OR_RETURN(const v1::RegisterResponse lease,
+                        Register(channel, orchestrator.ToString(), request));
   LogInfo("registered with the orchestrator at ", orchestrator.ToString(), " under lease ",
           lease.lease_epoch());
-  return std::make_unique<GrpcWorkerLink>(std::move(stub), orchestrator.ToString(), lease,
-                                          std::move(on_end));
+  return std::make_unique<GrpcWorkerLink>(v1::WorkerService::NewStub(channel),
+                                          orchestrator.ToString(), lease, std::move(on_end));
 }
 
 }  // namespace hone

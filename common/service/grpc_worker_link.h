@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "common/service/address.h"
+#include "common/service/credentials.h"
 #include "common/service/worker_link.h"
 
 namespace hone {
@@ -22,7 +23,7 @@ class ConnectedLink : public WorkerLink {
 // Registers and opens the stream. `on_end` is called once, on one of the link's threads, with the
 // status that Receive gives from then on: the service itself may be busy for minutes.
 absl::StatusOr<std::unique_ptr<ConnectedLink>> ConnectToOrchestrator(
-    const Address& orchestrator, const v1::RegisterRequest& request,
+    const Address& orchestrator, const Credentials& credentials, const v1::RegisterRequest& request,
     std::function<void(const absl::Status&)> on_end);
 
 }  // namespace hone

@@ -5,10 +5,23 @@
 #include "httplib.h"
 
 namespace hone {
+namespace {
+
+std::unique_ptr<httplib::Server> NewServer(const Credentials& credentials) {
+  if (credentials.certificate.empty()) return std::make_unique<httplib::Server>();
+  return std::make_unique<httplib::SSLServer>(
+      httplib::SSLServer::PemMemory{.cert_pem = credentials.certificate.data(),
+                                    .cert_pem_len = credentials.certificate.size(),
+                                    .key_pem = credentials.key.data(),
+                                    .key_pem_len = credentials.key.size()});
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpEndpoint>> HttpEndpoint::Start(const Address& address,
+                                                                  const Credentials& credentials,
                                                                   const Metrics& metrics) {
-  auto server = std::make_unique<httplib::Server>();
+  std::unique_ptr<httplib::Server> server = NewServer(credentials);
   server->new_task_queue = [] { return new httplib::ThreadPool(/*n=*/1, /*max_n=*/8, /*mqr=*/64); };
   // The library's default, SO_REUSEPORT, would let two services share a port unnoticed.
   server->set_socket_options([](socket_t socket) {
@@ -18,7 +31,14 @@ absl::StatusOr<std::unique_ptr<HttpEndpoint>> HttpEndpoint::Start(const Address&
   // A connection that is kept alive is polled.
   server->set_keep_alive_max_count(1);
   server->set_payload_max_length(1024);
-  server->Get("/metrics", [&metrics](const httplib::Request&, httplib::Response& response) {
+  server->Get("/metrics", [&metrics, token = credentials.token](const httplib::Request& request,
+                                                                httplib::Response& response) {
+    if (!token.empty() && !BearsToken(request.get_header_value("Authorization"), token)) {
+      response.status = httplib::Unauthorized_401;
+      response.set_header("WWW-Authenticate", "Bearer");
+      return response.set_content("send this service's HONE_TOKEN as a bearer token\n",
+                                  "text/plain");
+    }
     response.set_content(metrics.Render(), "text/plain; version=0.0.4; charset=utf-8");
   });
   server->Get("/health", [](const httplib::Request&, httplib::Response& response) {

@@ -1,4 +1,4 @@
-// A service's HTTP side: GET /metrics and GET /health.
+// A service's HTTP side: GET /metrics, which needs the token, and GET /health.
 #pragma once
 
 #include <memory>
@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/service/address.h"
+#include "common/service/credentials.h"
 #include "common/service/metrics.h"
 
 namespace httplib {
@@ -17,6 +18,7 @@ namespace hone {
 class HttpEndpoint {
  public:
   static absl::StatusOr<std::unique_ptr<HttpEndpoint>> Start(const Address& address,
+                                                             const Credentials& credentials,
                                                              const Metrics& metrics);
   ~HttpEndpoint();
 

@@ -3,8 +3,8 @@
 #include "absl/memory/memory.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/service/grpc_security.h"
 #include "common/service/log.h"
-#include "grpcpp/create_channel.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/server.h"
@@ -18,7 +18,8 @@ absl::StatusOr<std::unique_ptr<ServiceServer>> ServiceServer::Start(
   auto server = absl::WrapUnique(new ServiceServer);
   metrics.Gauge("process_start_time_seconds", "When the service started, since the Unix epoch.")
       .SetToCurrentTime();
-  HONE_ASSIGN_OR_RETURN(server->http_, HttpEndpoint::Start(flags.metrics_listen, metrics));
+  HONE_ASSIGN_OR_RETURN(server->http_,
+                        HttpEndpoint::Start(flags.metrics_listen, flags.credentials, metrics));
 
   grpc::EnableDefaultHealthCheckService(true);
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
@@ -28,7 +29,7 @@ absl::StatusOr<std::unique_ptr<ServiceServer>> ServiceServer::Start(
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.SetMaxSendMessageSize(kMaxMessageBytes);
   server->address_ = flags.listen;
-  builder.AddListeningPort(flags.listen.ToString(), grpc::InsecureServerCredentials(),
+  builder.AddListeningPort(flags.listen.ToString(), ServerSecurity(flags.credentials),
                            &server->address_.port);
   for (grpc::Service* service : services) builder.RegisterService(service);
   server->grpc_ = builder.BuildAndStart();
@@ -36,7 +37,8 @@ absl::StatusOr<std::unique_ptr<ServiceServer>> ServiceServer::Start(
     return absl::UnavailableError(absl::StrCat("cannot listen on ", flags.listen.ToString(),
                                                " (--listen); is the port in use?"));
   }
-  LogInfo("gRPC on ", server->address_.ToString(), ", metrics on http://",
+  LogInfo("gRPC on ", server->address_.ToString(), ", metrics on ",
+          flags.credentials.certificate.empty() ? "http://" : "https://",
           server->http_->address().ToString(), "/metrics");
   return server;
 }
@@ -47,7 +49,8 @@ void ServiceServer::Shutdown(absl::Duration grace) {
   if (grpc_ != nullptr) grpc_->Shutdown(absl::ToChronoTime(absl::Now() + grace));
 }
 
-std::shared_ptr<grpc::ChannelInterface> Dial(const Address& address) {
+std::shared_ptr<grpc::ChannelInterface> Dial(const Address& address,
+                                             const Credentials& credentials) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetMaxSendMessageSize(kMaxMessageBytes);
@@ -55,8 +58,7 @@ std::shared_ptr<grpc::ChannelInterface> Dial(const Address& address) {
   // A worker may start before its orchestrator does.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return grpc::CreateCustomChannel("dns:///" + address.ToString(),
-                                   grpc::InsecureChannelCredentials(), arguments);
+  return SecuredChannel("dns:///" + address.ToString(), credentials, arguments);
 }
 
 }  // namespace hone

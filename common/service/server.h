@@ -41,7 +41,8 @@ class ServiceServer {
   Address address_;
 };
 
-// A channel to another service. It connects on first use.
-std::shared_ptr<grpc::ChannelInterface> Dial(const Address& address);
+// It connects on first use. Give credentials only to a channel to one of hone's own services.
+std::shared_ptr<grpc::ChannelInterface> Dial(const Address& address,
+                                             const Credentials& credentials);
 
 }  // namespace hone

@@ -67,7 +67,7 @@ int WorkerMain(int argc, char** argv, const std::string& program,
       {{"--orchestrator", "The orchestrator's HOST:PORT", &orchestrator_flag, /*required=*/true},
        {"--name", "What the orchestrator's logs and errors call this worker", &name}});
   StartLogging(program, flags.log);
-  const absl::StatusOr<Address> orchestrator = ParseAddress(orchestrator_flag, flags.insecure);
+  const absl::StatusOr<Address> orchestrator = ParseAddress(orchestrator_flag, flags.allows_remote);
   if (!orchestrator.ok()) Exit({WithContext(orchestrator.status(), "--orchestrator")});
 
   Mailbox<Ending> endings;
@@ -95,7 +95,7 @@ int WorkerMain(int argc, char** argv, const std::string& program,
     request.set_role(service.role);
     request.set_name(name);
     request.set_address((*server)->address().ToString());
-    auto connected = ConnectToOrchestrator(*orchestrator, request, on_link_end);
+    auto connected = ConnectToOrchestrator(*orchestrator, flags.credentials, request, on_link_end);
     if (!connected.ok()) return endings.Push({connected.status()});
     link = *std::move(connected);
     registered = true;

@@ -1,22 +1,11 @@
 #include "services/rollout/http/access.h"
 
-#include <openssl/crypto.h>
-
-#include <cstdlib>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "services/rollout/http/errors.h"
 
 namespace hone {
 namespace {
-
-bool Bears(std::string_view authorization, std::string_view token) {
-  constexpr std::string_view kScheme = "Bearer ";
-  return absl::StartsWithIgnoreCase(authorization, kScheme) &&
-         authorization.size() == kScheme.size() + token.size() &&
-         CRYPTO_memcmp(&authorization[kScheme.size()], token.data(), token.size()) == 0;
-}
 
 bool NamesLoopback(const std::string& host) {
   return ParseAddress(host, /*allow_remote=*/false).ok() ||
@@ -25,15 +14,10 @@ bool NamesLoopback(const std::string& host) {
 
 }  // namespace
 
-std::string AccessToken() {
-  const char* token = std::getenv("HONE_TOKEN");
-  return token == nullptr ? "" : std::string(absl::StripAsciiWhitespace(token));
-}
-
 absl::Status CheckAccess(const IncomingRequest& request, const Address& address,
                          const std::string& token) {
   if (!token.empty()) {
-    if (Bears(request.header("Authorization"), token)) return absl::OkStatus();
+    if (BearsToken(request.header("Authorization"), token)) return absl::OkStatus();
     return Blame(absl::UnauthenticatedError("send the server's HONE_TOKEN as the API key"), "",
                  "invalid_api_key");
   }

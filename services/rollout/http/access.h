@@ -5,12 +5,10 @@
 
 #include "absl/status/status.h"
 #include "common/service/address.h"
+#include "common/service/credentials.h"
 #include "services/rollout/http/http_listener.h"
 
 namespace hone {
-
-// HONE_TOKEN. Empty if it is not set.
-std::string AccessToken();
 
 // With a token, each request must bear it. With none, a loopback server answers only to a loopback
 // name, since a web page can point a name of its own at 127.0.0.1.

@@ -34,7 +34,7 @@ class WorkerLinkTest : public testing::Test {
     request.set_role(role);
     request.set_name("w");
     request.set_address("127.0.0.1:1");
-    return ConnectToOrchestrator(server_->address(), request,
+    return ConnectToOrchestrator(server_->address(), {}, request,
                                  [this](const absl::Status& status) { endings_.Push(status); });
   }
 
