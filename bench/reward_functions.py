@@ -1,5 +1,6 @@
-"""The rewards that reward_benchmark.cc times."""
+"""The rewards that reward_benchmark.cc and slow_reward.py time."""
 
+import random
 import re
 import time
 from typing import Any
@@ -22,3 +23,8 @@ async def batch_async(completions: list[Any], answer: list[str], **kwargs: Any) 
 def sleep_2s(completions: list[Any], answer: list[str]) -> list[float]:
     time.sleep(2)
     return batch(completions, answer)
+
+
+def noise(completions: list[Any], sleep: float) -> list[float]:
+    time.sleep(sleep)
+    return [random.random() for _ in completions]

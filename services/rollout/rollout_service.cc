@@ -1,6 +1,7 @@
 #include "services/rollout/rollout_service.h"
 
 #include <atomic>
+#include <mutex>
 
 #include "common/base/status.h"
 #include "common/service/log.h"
@@ -29,18 +30,25 @@ class RolloutLoop {
     while (true) {
       HONE_RETURN_IF_ERROR(TakeCommands());
       if (!idle()) HONE_RETURN_IF_ERROR(Step());
+      // The trainer waits until the run's groups are sampled, and then trains while their rewards
+      // run. The other way round, it would use up its batches first, and then wait for the rewards.
+      if (idle() || !loop_->engine().scheduler().IsRunning(Owner::kRun)) turn_ = {};
     }
   }
 
  private:
   bool idle() const { return !loop_ || loop_->idle(); }
 
+  void HoldTurn() {
+    if (!turn_) turn_ = host_.TakeTurn(base_.backend);
+  }
+
   absl::Status TakeCommands() {
     const bool was_idle = idle();
     while (true) {
       // The link itself fails when the orchestrator is lost.
       const absl::Duration wait =
-          idle() ? absl::Minutes(1) : (was_idle ? kBurstGap : absl::ZeroDuration());
+          idle() && !turn_ ? absl::Minutes(1) : (was_idle ? kBurstGap : absl::ZeroDuration());
       HONE_ASSIGN_OR_RETURN(auto command, link_.Receive(wait));
       if (!command) {
         woken_ = false;
@@ -113,7 +121,7 @@ class RolloutLoop {
   absl::Status Update(const v1::PublishedWeights& published) {
     HONE_ASSIGN_OR_RETURN(const TensorSource source,
                           OpenPublishedWeights(published, host_.in_process()));
-    const auto turn = host_.TakeTurn(base_.backend);
+    HoldTurn();
     HONE_ASSIGN_OR_RETURN(ServedWeights next, updates_->Load(source, published.version()));
     loop_->engine().Serve(std::move(next));
     version_.Set(static_cast<double>(published.version().step()));
@@ -123,7 +131,7 @@ class RolloutLoop {
   }
 
   absl::Status Step() {
-    const auto turn = host_.TakeTurn(base_.backend);
+    HoldTurn();
     HONE_ASSIGN_OR_RETURN(StepOutcome outcome, loop_->Step());
     for (v1::GroupFinished& group : outcome.finished) {
       v1::WorkerEvent event;
@@ -140,6 +148,7 @@ class RolloutLoop {
 
   WorkerHost& host_;
   WorkerLink& link_;
+  std::unique_lock<std::mutex> turn_;
   // One wake-up waits at a time, since each would hold the commands behind it for a step.
   std::atomic<bool> woken_ = false;
   Metrics& metrics_;

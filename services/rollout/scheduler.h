@@ -57,6 +57,7 @@ class Scheduler {
 
   // Nothing can be done until one of those four is called.
   bool idle() const { return in_flight_.empty() && (groups_.empty() || stalled_); }
+  bool IsRunning(Owner owner) const;
   double used_share() const { return 1 - static_cast<double>(pool_.free()) / pool_.size(); }
   int64_t preemptions() const { return preemptions_; }
 

@@ -46,6 +46,12 @@ std::optional<StepPlan> Scheduler::Plan() {
   return plan;
 }
 
+bool Scheduler::IsRunning(Owner owner) const {
+  return std::ranges::any_of(groups_, [&](const LiveGroup& group) {
+    return group.owner == owner && group.Count(Phase::kRunning) > 0;
+  });
+}
+
 void Scheduler::PlanPrefill(StepPlan& plan) {
   Running running;
   for (const LiveGroup& group : groups_) {
