@@ -1,6 +1,7 @@
 hone_library(service DEPS
   hone_base hone_grpc gRPC::grpc++_reflection absl::synchronization prometheus-cpp::core
-  spdlog::spdlog nlohmann_json::nlohmann_json OpenSSL::SSL)
+  spdlog::spdlog nlohmann_json::nlohmann_json OpenSSL::SSL absl::log_globals absl::log_initialize
+  absl::log_sink_registry)
 target_link_libraries(hone_service PRIVATE CLI11::CLI11)
 target_compile_definitions(hone_service PRIVATE HONE_VERSION="${PROJECT_VERSION}")
 # These are large header libraries, and neither is on a hot path. cpp-httplib is used without its

@@ -42,9 +42,13 @@ ServiceFlags ParseServiceFlags(int argc, char** argv, const std::string& program
   app.add_option("--metrics-listen", metrics_listen, "HOST:PORT for /metrics and /health");
   app.add_flag("--insecure", flags.allows_remote,
                "Allow addresses that are not loopback with no HONE_TOKEN");
-  app.add_option("--tls-cert", tls.certificate, "Serve TLS with this PEM certificate");
-  app.add_option("--tls-key", tls.key, "That certificate's PEM key");
-  app.add_option("--tls-ca", tls.authority, "Dial with TLS, and trust this PEM certificate");
+  // An empty value, as from an unset variable, must not turn TLS off.
+  const auto add_file = [&](const char* flag, std::string& file, const char* help) {
+    app.add_option(flag, file, help)->check(CLI::ExistingFile);
+  };
+  add_file("--tls-cert", tls.certificate, "Serve TLS with this PEM certificate");
+  add_file("--tls-key", tls.key, "That certificate's PEM key");
+  add_file("--tls-ca", tls.authority, "Dial with TLS, and trust this PEM certificate");
   app.add_option("--log-level", level, "Wins over the run's log.level")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
   app.add_flag("--log-json", flags.log.json, "Log JSON lines, whatever the run's log.json");

@@ -176,9 +176,7 @@ absl::StatusOr<v1::RegisterResponse> Register(
       return absl::UnavailableError(why);
     }
     if (waited > kSilentWait && !std::exchange(told, true)) {
-      LogWarning(why,
-                 "; still trying. A worker needs --tls-ca if, and only if, the orchestrator has "
-                 "--tls-cert");
+      LogWarning(why, "; still trying. If it is running, check --tls-ca against its --tls-cert");
     }
   }
 }

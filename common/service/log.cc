@@ -1,7 +1,12 @@
 #include "common/service/log.h"
 
 #include <memory>
+#include <mutex>
 
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink.h"
+#include "absl/log/log_sink_registry.h"
 #include "absl/time/time.h"
 #include "nlohmann/json.hpp"
 #include "spdlog/pattern_formatter.h"
@@ -44,6 +49,15 @@ spdlog::level::level_enum ToSpdlog(v1::LogLevel level) {
   }
 }
 
+// gRPC logs through Abseil, and says much of each connection that fails.
+class LibraryLog final : public absl::LogSink {
+ public:
+  void Send(const absl::LogEntry& entry) override {
+    const bool serious = entry.log_severity() >= absl::LogSeverity::kError;
+    Log(serious ? v1::LOG_LEVEL_ERROR : v1::LOG_LEVEL_DEBUG, entry.text_message());
+  }
+};
+
 LogFlags operator_flags;  // written once, before any thread starts
 
 }  // namespace
@@ -53,6 +67,12 @@ void StartLogging(const std::string& program, const LogFlags& flags) {
   spdlog::set_default_logger(
       std::make_shared<spdlog::logger>(program, std::make_shared<spdlog::sinks::stderr_sink_mt>()));
   ApplyLogSpec({});
+  static std::once_flag once;
+  std::call_once(once, [] {
+    absl::InitializeLog();
+    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+    absl::AddLogSink(new LibraryLog);
+  });
 }
 
 void ApplyLogSpec(const v1::LogSpec& spec) {

@@ -55,9 +55,9 @@ def tls_flags(pem, cert=None, key=None, ca=None):
 
 def refusal(address, method, token):
     headers = [] if token is None else [("authorization", f"Bearer {token}".strip())]
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        with pytest.raises(grpc.RpcError) as raised:
-            list(channel.stream_stream(f"/{method}")(iter([b""]), timeout=10, metadata=headers))
+    channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+    with channel, pytest.raises(grpc.RpcError) as raised:
+        list(channel.stream_stream(f"/{method}")(iter([b""]), timeout=10, metadata=headers))
     return raised.value.code()
 
 
@@ -155,6 +155,14 @@ def test_a_worker_that_cannot_trust_the_orchestrator_says_why_it_waits(start, pr
     )
     wait_until(lambda: "--tls-ca" in worker.stderr(), "the warning")
     assert "registered" not in worker.stderr()
+    assert "InitializeLog" not in worker.stderr() + orchestrator.stderr()
+
+
+@pytest.mark.parametrize("flags", [["--tls-ca", ""], ["--tls-cert", "", "--tls-key", ""]])
+def test_an_unset_variable_does_not_turn_tls_off(start, flags):
+    service = start("hone-orchestrator", "--spec", "absent.yaml", *flags)
+    assert service.wait() == 2
+    assert flags[0] in service.stderr()
 
 
 @pytest.mark.parametrize(
