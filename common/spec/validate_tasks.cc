@@ -52,9 +52,11 @@ void CheckTask(const v1::RunSpec& spec, const TaskSpec& task, bool needs_reward,
 
 void CheckEnvironment(const TaskSpec& task, const std::string& key, Rules& rules) {
   const v1::EnvironmentSpec& environment = *task.environment;
-  static const LazyRE2 kName = {R"([\pL\pN_.-]{0,64})"};
-  rules.Require(RE2::FullMatch(environment.name(), *kName), key,
-                ".name must be at most 64 letters, digits, dots, dashes and underscores");
+  // As one pattern, it is too large for RE2's automaton.
+  static const LazyRE2 kLetters = {R"([\pL\pN_.-]*)"}, kLength = {".{0,64}"};
+  rules.Require(
+      RE2::FullMatch(environment.name(), *kLetters) && RE2::FullMatch(environment.name(), *kLength),
+      key, ".name must be at most 64 letters, digits, dots, dashes and underscores");
   rules.Require(environment.import_path().empty() || environment.address().empty(), key,
                 ".import_path and ", key, ".address both name the environment; keep one");
   rules.Require(environment.tools_size() <= kMostTools, key, ".tools has over ", kMostTools,

@@ -86,7 +86,7 @@ def check_logprobs(model, branch):
 
 
 def test_turns_extend_the_sampled_ids_and_only_those_are_trained(hone, game, tiny_model):
-    train(hone, game, "max_steps=1", "advantage.filters=[]")
+    assert train(hone, game, "max_steps=1", "advantage.filters=[]").stderr.startswith("training ")
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(tiny_model),
         AutoTokenizer.from_pretrained(tiny_model),
@@ -157,7 +157,7 @@ def test_an_environments_own_reward_stands_when_no_other_applies(hone, game):
     rewards = [{"type": "python", "import_path": "games.inapplicable"}]
     result = train(hone, game, "max_steps=1", import_path="games.Bonus", rewards=rewards)
     assert {line["reward"] // 10 for line in game.rollouts("step_1")} == {3}
-    assert "left out" not in result.stderr
+    assert result.stderr.count("own reward stands alone") == 1
 
 
 def test_an_episode_that_fails_costs_only_itself(hone, game):

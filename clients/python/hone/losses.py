@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 from hone import wire
@@ -29,7 +30,7 @@ class Loss:
             offered["loss_weights"] = offered["loss_weights"] or [1.0] * count
             offered["loss_mask"] = [weight != 0 for weight in offered["loss_weights"]]
             result = runner.call(self._function, self._parameters.pick({**offered, **self._kwargs}), deadline)
-            if not isinstance(result, tuple) or len(result) not in (2, 3):
+            if not isinstance(result, tuple) or len(result) not in (2, 3) or isinstance(result[1], Mapping):
                 raise Failed(
                     f"it must return (loss, gradient), and not {reprlib.repr(result)};"
                     " put @hone.torch_loss on a function that leaves the gradient to torch"
@@ -39,4 +40,7 @@ class Loss:
                 raise Failed(f"it returned a gradient of length {len(output.gradient)} for {count} tokens")
             if not math.isfinite(output.loss + sum(output.gradient)):
                 raise Failed(f"it returned a loss or gradient that is not finite; the loss is {output.loss}")
-            wire.put_metrics(output, result[2] if len(result) == 3 else {})
+            metrics = result[2] if len(result) == 3 else {}
+            if not isinstance(metrics, Mapping):
+                raise Failed(f"its metrics must be a dict, and not {reprlib.repr(metrics)}")
+            wire.put_metrics(output, metrics)

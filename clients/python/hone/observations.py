@@ -37,10 +37,15 @@ def as_messages(observation: Any) -> list[dict[str, Any]]:
     )
 
 
+def _is_misplaced(done: Any) -> bool:
+    """A reward or metrics in its place would end each episode at its first step."""
+    return isinstance(done, Mapping) or (isinstance(done, float) and done not in (0, 1))
+
+
 def read_step(result: Any) -> Step:
     if isinstance(result, Step):
         return result
-    if isinstance(result, tuple) and len(result) in (3, 4):
+    if isinstance(result, tuple) and len(result) in (3, 4) and not _is_misplaced(done=result[2]):
         return Step(*result)
     if isinstance(result, tuple) and len(result) == 5:  # Gymnasium's
         return Step(result[0], result[1], result[2] or result[3], result[4])

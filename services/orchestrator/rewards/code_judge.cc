@@ -75,6 +75,7 @@ struct Verdict {
       if (environment_pays && std::ranges::all_of(scores[i].rewards, [](const auto& named) {
             return std::isnan(named.second);
           })) {
+        ShowUnscored("and the environment's own reward stands alone");
         scores[i].reward = 0;
       }
       unscored += std::isnan(scores[i].reward) ? 1 : 0;
@@ -83,14 +84,21 @@ struct Verdict {
     return std::move(scores);
   }
 
+  std::string Key() const {
+    return rewards.terms()[0].key + (parts.size() > 1 ? ", like the rewards after it," : "");
+  }
+
+  v1::Failure ShowUnscored(const std::string& outcome) {
+    v1::Failure failure;
+    failure.set_message("it returned None or NaN, so no reward applies");
+    unscored_log.Show(Key(), outcome, failure);
+    return failure;
+  }
+
   absl::Status AccountUnscored(size_t count) {
     if (count > 0) {
-      const std::string key =
-          rewards.terms()[0].key + (parts.size() > 1 ? ", like the rewards after it," : "");
-      v1::Failure failure;
-      failure.set_message("it returned None or NaN, so no reward applies");
-      unscored_log.Show(key, "and completions that have no reward are left out", failure);
-      if (count == scores.size()) return unscored_log.Fail(ticket, key, failure);
+      const v1::Failure failure = ShowUnscored("and completions that have no reward are left out");
+      if (count == scores.size()) return unscored_log.Fail(ticket, Key(), failure);
     }
     unscored_log.Succeed(ticket);
     return absl::OkStatus();

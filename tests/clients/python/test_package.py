@@ -5,7 +5,9 @@ from typing import Any, Literal, Optional, Union
 
 import pytest
 from google.protobuf import descriptor_pb2
-from hone import tool_schema, wire
+from hone import tool_schema, torch_loss, wire
+from hone.failures import Failed
+from hone.observations import read_step
 
 ROOT = Path(__file__).parents[3]
 
@@ -70,3 +72,24 @@ def test_a_tool_needs_no_docstring_but_a_type_that_json_has():
     assert tool_schema(add)["function"] == {"name": "add", "description": "", "parameters": expected}
     with pytest.raises(TypeError, match="no JSON schema"):
         tool_schema(merge)
+
+
+@pytest.mark.parametrize("result", [("no", False, 0.5), ("no", 0.5, {"info": 1})])
+def test_a_step_in_the_wrong_order_is_refused(result):
+    with pytest.raises(Failed) as raised:
+        read_step(result)
+    assert "(observation, reward, done)" in raised.value.message
+    assert read_step(("no", 0.5, 1.0)).done
+
+
+def test_a_torch_loss_may_be_constant_at_times_but_not_always():
+    def loss(trainer_logprobs, cut):
+        return trainer_logprobs.sum().item() if cut else trainer_logprobs.sum()
+
+    at_times, always = torch_loss(loss), torch_loss(loss)
+    gradients = [at_times(trainer_logprobs=[-1.0], cut=i != 1)[1] for i in range(20)]
+    assert gradients == [[0], [1]] + [[0]] * 18
+    with pytest.raises(Failed) as raised:
+        for _ in range(20):
+            always(trainer_logprobs=[-1.0], cut=True)
+    assert "no gradient" in raised.value.message
