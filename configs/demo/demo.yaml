@@ -7,7 +7,7 @@ model:
 data:
   path: ../../build/demo/train.jsonl  # written by make_data.py
   system_prompt: Answer with one word or number.
-  prompt_template: "{record}\n\nWhat is the {field}?"
+  prompt_template: "{record}\n\n{field}?"  # a full question makes a right sample six times rarer
 rewards:
   - {name: strict, type: exact}
 rollout: {prompts_per_step: 8, group_size: 8, max_tokens: 12, max_staleness: 0}

@@ -36,8 +36,8 @@ def test_the_guessing_game(hone, tmp_path, tiny_model):
     )
     games = read_lines(tmp_path / "out/rollouts/step_1.jsonl")
     assert {game["turns"] for game in games} >= {1, 2}
-    assert {game["reward"] >= 1 for game in games} == {False, True}
-    assert all(game["metrics"]["won"] == (game["reward"] >= 1) for game in games)
+    assert {game["metrics"]["won"] for game in games} == {0, 1}
+    assert all(-3 <= game["reward"] <= 0 for game in games)
     assert next(event for event in trace if event["event"] == "step")["grad_norm"] > 0
 
 
@@ -46,12 +46,11 @@ def test_halving_the_range_always_wins_the_game():
     for seed in range(30):
         game = game_class()
         question = game.reset(seed)[-1]["content"]
-        for _ in range(3):
+        while question:
             low, high = (int(letter) for letter in question if letter.isdigit())
             answer = game.step(str((low + high) // 2))
-            if not (question := answer.get("observation")):
-                break
-        assert answer["reward"] == 1
+            question = None if answer["done"] else answer["observation"]
+        assert answer["metrics"]["won"] == 1
 
 
 def test_the_calculator(hone, tmp_path):
