@@ -62,6 +62,6 @@ def draw(runs: dict[str, list[Curve]], file: Path) -> None:
     against_step.set(xlabel="step", ylabel="reward")
     against_step.locator_params(axis="x", integer=True)
     against_time.set(xlabel="seconds")
-    against_time.legend(loc="lower right")
+    against_step.legend(loc="upper left")
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(file, metadata={"Date": None})

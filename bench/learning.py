@@ -17,6 +17,8 @@ from curves import Curve, draw, report
 
 HERE = Path(__file__).resolve().parent
 DEMO = HERE.parent / "configs" / "demo"
+# What hone's workers set for themselves. Without it, a third of TRL's step is page faults.
+ALLOCATOR = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736:glibc.malloc.hugetlb=1"
 
 
 def write_spec(work: Path, seed: int, steps: int, model: str | None) -> Path:
@@ -53,7 +55,8 @@ def run_hone(hone: Path, spec: Path) -> Curve:
 def run_trl(hone: Path, spec: Path, micro_batch: int) -> Curve:
     resolved = spec.with_suffix(".json")
     resolved.write_bytes(subprocess.check_output([hone, "config", spec, "--json"]))
-    line = last_line(sys.executable, HERE / "trl_learning.py", resolved, "--micro-batch", micro_batch)
+    python = ("env", f"GLIBC_TUNABLES={ALLOCATOR}", sys.executable)
+    line = last_line(*python, HERE / "trl_learning.py", resolved, "--micro-batch", micro_batch)
     return Curve(**json.loads(line))
 
 
@@ -76,9 +79,9 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "learning")
     parser.add_argument("--bin-dir", type=Path, default=HERE.parent / "build" / "bin")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--model", help="a hub id or an absolute folder, in place of the demo's")
-    parser.add_argument("--micro-batch", type=int, default=8, help="TRL's completions in one backward pass")
+    parser.add_argument("--micro-batch", type=int, default=16, help="TRL's completions in one backward pass")
     parser.add_argument("--target", type=float, help="default: the best reward that every run reaches")
     args = parser.parse_args()
 
