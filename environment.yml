@@ -40,6 +40,7 @@ dependencies:
   - protobuf
   - grpcurl
   - openai
+  - prometheus
   - prometheus_client
   - pytorch=2.10.0=cpu_mkl*
   - transformers=5.17
@@ -48,6 +49,7 @@ dependencies:
   - datasets
   - psutil
   - pytest
+  - pytest-xdist
   - ruff
   - mypy
   # More oracles, which conda-forge lacks at these versions
