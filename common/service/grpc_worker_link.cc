@@ -50,7 +50,20 @@ class GrpcWorkerLink final : public ConnectedLink {
 
   void Wake() override { commands_.Push(std::nullopt); }
 
-  absl::Status Send(v1::WorkerEvent event) override {
+  absl::Status FailRun(const RunKey& run, const absl::Status& why) override {
+    LogError("run ", run.id, ": ", why.message());
+    v1::WorkerEvent event;
+    v1::WorkerFailure& failure = *event.mutable_failure();
+    failure.set_message(why.message());
+    failure.set_bad_input(IsBadInput(why));
+    failure.set_run_only(true);
+    failure.set_transient(absl::IsDataLoss(why) || absl::IsUnavailable(why));
+    return Send(run, std::move(event));
+  }
+
+  absl::Status Send(const RunKey& run, v1::WorkerEvent event) override {
+    event.set_run_id(run.id);
+    event.set_attempt(run.attempt);
     if (Write(std::move(event), grpc::WriteOptions())) return absl::OkStatus();
     if (ended_.WaitForNotificationWithTimeout(kFarewellDeadline)) return end_status_;
     return Lost("cannot send it a message");
@@ -72,10 +85,6 @@ class GrpcWorkerLink final : public ConnectedLink {
 
  private:
   bool Write(v1::WorkerEvent event, grpc::WriteOptions options) {
-    {
-      const std::lock_guard lock(run_id_mutex_);
-      if (!run_id_.empty()) event.set_run_id(run_id_);
-    }
     event.set_lease_epoch(lease_.lease_epoch());
     const std::lock_guard lock(write_mutex_);
     if (!writable_) return false;
@@ -85,11 +94,7 @@ class GrpcWorkerLink final : public ConnectedLink {
 
   void ReadCommands() {
     for (v1::WorkerCommand command; stream_->Read(&command); command.Clear()) {
-      if (command.has_load_run()) {
-        ApplyLogSpec(command.load_run().spec().log());
-        const std::lock_guard lock(run_id_mutex_);
-        run_id_ = command.run_id();
-      }
+      if (command.has_load_run()) ApplyLogSpec(command.load_run().spec().log());
       if (command.has_export_result()) export_requested_ = true;
       commands_.Push(std::move(command));
     }
@@ -143,9 +148,6 @@ class GrpcWorkerLink final : public ConnectedLink {
 
   std::mutex write_mutex_;
   bool writable_ = true;
-
-  std::mutex run_id_mutex_;
-  std::string run_id_;
 
   std::once_flag end_once_;
   absl::Status end_status_;  // readable once `ended_` is notified

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -9,6 +10,17 @@
 #include "hone/v1/workers.pb.h"
 
 namespace hone {
+
+// One loading of a run.
+struct RunKey {
+  static RunKey Of(const v1::WorkerCommand& command) {
+    return {command.run_id(), command.attempt()};
+  }
+  auto operator<=>(const RunKey&) const = default;
+
+  std::string id;
+  int64_t attempt = 0;
+};
 
 // Behind it, the lease is renewed and commands are read on threads of their own.
 class WorkerLink {
@@ -22,8 +34,11 @@ class WorkerLink {
   // From any thread: makes Receive give nothing now, or else the next time that it would wait.
   virtual void Wake() = 0;
 
-  // Stamps the event with the lease epoch and the id of the loaded run, and sends it.
-  virtual absl::Status Send(v1::WorkerEvent event) = 0;
+  // From any thread: stamps the event with the lease epoch and the run, and sends it.
+  virtual absl::Status Send(const RunKey& run, v1::WorkerEvent event) = 0;
+
+  // Logs why the service has unloaded a run, and tells the orchestrator. The lease goes on.
+  virtual absl::Status FailRun(const RunKey& run, const absl::Status& why) = 0;
 
   virtual int64_t lease_epoch() const = 0;
 };

@@ -59,6 +59,7 @@ class RolloutLoop {
   }
 
   absl::Status Handle(v1::WorkerCommand& command) {
+    if (command.has_load_run()) run_ = RunKey::Of(command);
     if (command.has_load_run()) return Load(command.load_run());
     switch (loop_ ? command.command_case() : v1::WorkerCommand::COMMAND_NOT_SET) {
       case v1::WorkerCommand::kStartGroup:
@@ -115,7 +116,7 @@ class RolloutLoop {
     }
     v1::WorkerEvent event;
     *event.mutable_run_loaded() = base_.Describe();
-    return link_.Send(std::move(event));
+    return link_.Send(run_, std::move(event));
   }
 
   absl::Status Update(const v1::PublishedWeights& published) {
@@ -127,7 +128,7 @@ class RolloutLoop {
     version_.Set(static_cast<double>(published.version().step()));
     v1::WorkerEvent event;
     *event.mutable_weights_updated()->mutable_version() = published.version();
-    return link_.Send(std::move(event));
+    return link_.Send(run_, std::move(event));
   }
 
   absl::Status Step() {
@@ -136,12 +137,12 @@ class RolloutLoop {
     for (v1::GroupFinished& group : outcome.finished) {
       v1::WorkerEvent event;
       *event.mutable_group_finished() = std::move(group);
-      HONE_RETURN_IF_ERROR(link_.Send(std::move(event)));
+      HONE_RETURN_IF_ERROR(link_.Send(run_, std::move(event)));
     }
     for (v1::TurnFinished& finished : outcome.turns) {
       v1::WorkerEvent event;
       *event.mutable_turn_finished() = std::move(finished);
-      HONE_RETURN_IF_ERROR(link_.Send(std::move(event)));
+      HONE_RETURN_IF_ERROR(link_.Send(run_, std::move(event)));
     }
     return absl::OkStatus();
   }
@@ -152,6 +153,7 @@ class RolloutLoop {
   // One wake-up waits at a time, since each would hold the commands behind it for a step.
   std::atomic<bool> woken_ = false;
   Metrics& metrics_;
+  RunKey run_;
   BaseModel base_;
   std::optional<WeightUpdates> updates_;
   std::optional<EngineLoop> loop_;

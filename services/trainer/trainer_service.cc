@@ -46,7 +46,7 @@ class TrainLoop {
         continue;
       }
       HONE_ASSIGN_OR_RETURN(v1::WorkerEvent answer, Handle(*command));
-      HONE_RETURN_IF_ERROR(link_.Send(std::move(answer)));
+      HONE_RETURN_IF_ERROR(link_.Send(run_, std::move(answer)));
     }
   }
 
@@ -54,6 +54,7 @@ class TrainLoop {
   absl::StatusOr<v1::WorkerEvent> Handle(const v1::WorkerCommand& command) {
     v1::WorkerEvent answer;
     if (command.has_load_run()) {
+      run_ = RunKey::Of(command);
       spec_ = command.load_run().spec();
       HONE_ASSIGN_OR_RETURN(trainer_, Trainer::Create(spec_, host_, link_.lease_epoch()));
       *answer.mutable_run_loaded() = trainer_->base().Describe();
@@ -84,7 +85,7 @@ class TrainLoop {
     trainer_->Save(request, [this](v1::CheckpointSaved saved) {
       v1::WorkerEvent answer;
       *answer.mutable_checkpoint_saved() = std::move(saved);
-      link_.Send(std::move(answer)).IgnoreError();  // the loop will find the link broken too
+      link_.Send(run_, std::move(answer)).IgnoreError();  // the loop will find the link broken too
     });
   }
 
@@ -115,6 +116,7 @@ class TrainLoop {
 
   WorkerHost& host_;
   WorkerLink& link_;
+  RunKey run_;
   v1::RunSpec spec_;
   std::unique_ptr<Trainer> trainer_;
   prometheus::Counter& steps_;

@@ -70,12 +70,12 @@ TEST_F(WorkerLinkTest, CarriesLargeMessagesInOrderAndEndsCleanly) {
   }
   v1::WorkerEvent event;
   event.mutable_group_finished()->add_trajectories()->mutable_logprobs()->Resize(3'000'000, -1);
-  ASSERT_TRUE(link->Send(event).ok());
+  ASSERT_TRUE(link->Send({}, event).ok());
   EXPECT_EQ(news_.Pop(kWait).value().event.group_finished().trajectories(0).logprobs_size(),
             3'000'000);
   pool_.Close();
   EXPECT_TRUE(absl::IsOutOfRange(link->Receive(kWait).status()));
-  EXPECT_TRUE(absl::IsOutOfRange(link->Send({})));
+  EXPECT_TRUE(absl::IsOutOfRange(link->Send({}, {})));
   EXPECT_TRUE(absl::IsOutOfRange(endings_.Pop(kWait).value()));
 }
 

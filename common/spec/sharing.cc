@@ -1,0 +1,25 @@
+#include "common/spec/sharing.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace hone {
+
+std::optional<std::string> SharingKey(const v1::RunSpec& spec) {
+  const v1::ModelSpec& model = spec.model();
+  if (!model.has_lora() || spec.rollout().api_port() != 0 || !spec.trace_path().empty() ||
+      !spec.memory_profiler_path().empty()) {
+    return std::nullopt;
+  }
+  v1::ModelSpec base = model;
+  base.clear_lora();
+  base.clear_seq_len();
+  base.clear_thinking();
+  base.clear_ac();
+  base.clear_optimization_dtype();
+  base.clear_fused_lm_head_token_chunk_size();
+  return absl::StrCat(base.SerializeAsString(), " ", spec.device(), " ", spec.matmul_precision(),
+                      " ", spec.rollout().kv_cache_dtype(), " ",
+                      model.debug().random_init() ? spec.seed() : 0);
+}
+
+}  // namespace hone
