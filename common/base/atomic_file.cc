@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/base/files.h"
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -30,6 +31,7 @@ AtomicFile::~AtomicFile() {
 absl::Status AtomicFile::Append(std::string_view bytes) {
   HONE_RETURN_IF_ERROR(opened_);
   const bool written = std::fwrite(bytes.data(), 1, bytes.size(), file_) == bytes.size();
+  NoteProgress();
   return written ? absl::OkStatus() : CannotWrite(path_);
 }
 

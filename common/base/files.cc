@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/atomic_file.h"
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -31,6 +32,7 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   std::array<char, 1 << 16> block;
   while (const size_t size = std::fread(block.data(), 1, block.size(), file)) {
     contents.append(block.data(), size);
+    NoteProgress();
   }
   if (std::ferror(file) != 0) return BadInput(LastError("read", path).message());
   return contents;

@@ -4,6 +4,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
 
 namespace hone {
 
@@ -18,13 +21,22 @@ enum class WorkPhase : uint8_t {
   kSaving
 };
 
+struct WorkReport {
+  WorkPhase phase = WorkPhase::kIdle;
+  double stalled_seconds = 0;
+};
+
 class WorkProgress {
  public:
+  // For a thread that works on the calling one's behalf. It is in that one's reports while it
+  // lives.
+  static std::shared_ptr<WorkProgress> ForHelper();
+
   // From now on, the calling thread's InPhase and NoteProgress write here. It must outlive it.
   void FollowThisThread();
 
-  WorkPhase phase() const { return phase_; }
-  double stalled_seconds() const;
+  // Of the thread and its helpers, the one that has work and has gone longest without progress.
+  WorkReport Report() const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -33,6 +45,8 @@ class WorkProgress {
 
   std::atomic<WorkPhase> phase_ = WorkPhase::kIdle;
   std::atomic<Clock::time_point> noted_ = Clock::now();
+  mutable std::mutex mutex_;
+  std::vector<std::weak_ptr<const WorkProgress>> helpers_;
 };
 
 // This and NoteProgress do nothing on a thread that is not followed.

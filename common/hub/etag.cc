@@ -11,6 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/progress.h"
 
 namespace hone {
 
@@ -30,6 +31,7 @@ bool MatchesEtag(const std::filesystem::path& file, std::string_view etag) {
   std::string block(1 << 20, '\0');
   while (stream.read(block.data(), std::ssize(block)).gcount() > 0) {
     EVP_DigestUpdate(hash.get(), block.data(), stream.gcount());
+    NoteProgress();
   }
   std::string digest(etag.size() / 2, '\0');
   EVP_DigestFinal(hash.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -31,6 +32,7 @@ size_t OnBody(char* data, size_t, size_t size, void* context) {
   if ((status != 200 && status != 206) || !transfer.request.on_body) return size;
   transfer.stopped = transfer.request.on_body(status, {data, size});
   transfer.last_data = absl::Now();
+  NoteProgress();
   return transfer.stopped.ok() ? size : CURL_WRITEFUNC_ERROR;
 }
 

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/base/files.h"
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -47,6 +48,7 @@ absl::Status WaitForLock(int lock, const fs::path& blobs, const RemoteFile& file
     if (const uintmax_t bytes = BytesSoFar(blobs, file.etag); bytes != seen) {
       seen = bytes;
       deadline = absl::Now() + patience;
+      NoteProgress();
     }
     if (absl::Now() > deadline) {
       return absl::DeadlineExceededError(

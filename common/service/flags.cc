@@ -31,7 +31,10 @@ ServiceFlags ParseServiceFlags(int argc, char** argv, const std::string& program
     CLI::Option* option = std::visit(
         [&](auto* value) { return app.add_option(flag.name, *value, flag.help); }, flag.value);
     option->required(flag.required);
-    if (std::holds_alternative<double*>(flag.value)) option->check(CLI::NonNegativeNumber);
+    if (std::holds_alternative<double*>(flag.value) ||
+        std::holds_alternative<std::optional<double>*>(flag.value)) {
+      option->check(CLI::NonNegativeNumber);
+    }
   }
   ServiceFlags flags;
   std::string listen = "127.0.0.1:0";

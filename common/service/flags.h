@@ -1,6 +1,7 @@
 // The operator's flags that every service takes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -23,7 +24,7 @@ struct ServiceFlags {
 struct ProgramFlag {
   std::string name;
   std::string help;
-  std::variant<std::string*, double*, bool*> value;
+  std::variant<std::string*, double*, std::optional<double>*, bool*> value;
   bool required = false;
 };
 

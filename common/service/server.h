@@ -29,6 +29,7 @@ class ServiceServer {
   ~ServiceServer();
 
   const Address& address() const { return address_; }
+  const Address& metrics_address() const { return http_->address(); }
 
   // Refuses new calls, and cancels those still running after `grace`.
   void Shutdown(absl::Duration grace);

@@ -9,4 +9,8 @@ namespace hone {
 // SIGHUP stays ignored under nohup, and counts only as the first signal: one hangup may send two.
 void OnStopSignal(std::function<void()> handler);
 
+// For the thread that is about to exec. A signal that has come, or that another thread takes from
+// now on, exits with status 0. Any other waits for the new program's OnStopSignal.
+void HoldStopSignals();
+
 }  // namespace hone

@@ -2,115 +2,89 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <exception>
-#include <thread>
+#include <random>
 
 #include "common/base/status.h"
 #include "common/service/flags.h"
-#include "common/service/grpc_worker_link.h"
 #include "common/service/log.h"
-#include "common/service/mailbox.h"
+#include "common/service/restart.h"
 #include "common/service/server.h"
 #include "common/service/stop_signal.h"
+#include "common/service/worker_threads.h"
 
 namespace hone {
 namespace {
 
-// After a signal, how long the orchestrator has to begin ending the run, and then to export it.
-constexpr absl::Duration kNoticeWait = absl::Seconds(3);
-constexpr absl::Duration kExportWait = absl::Minutes(15);
-
-// Why the process should exit. The first one wins.
-struct Ending {
-  absl::Status status;
-  ConnectedLink* report_to = nullptr;  // set for a service's own failure
-  bool signal = false;
-};
-
-// systemd and Slurm signal every process at once, and the orchestrator needs its workers to end the
-// run well. A second signal cuts the wait short.
-Ending Linger(Mailbox<Ending>& endings, const std::atomic<ConnectedLink*>& trainer_link) {
-  if (std::optional<Ending> ending = endings.Pop(kNoticeWait)) return *ending;
-  const ConnectedLink* link = trainer_link;
-  if (link == nullptr || !link->export_requested()) return {};
-  LogInfo("exporting the weights first; another signal stops at once");
-  return endings.Pop(kExportWait).value_or(Ending{});
-}
-
-absl::Status Serve(const HostedService& service, WorkerLink& link, Metrics& metrics) {
-  try {
-    return service.serve(link, metrics);
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
-  }
-}
+constexpr double kDefaultReconnectSeconds = 600;
 
 // Threads may be deep in a kernel, so nothing is joined or destroyed.
-[[noreturn]] void Exit(const Ending& ending) {
-  if (!ending.status.ok()) LogError(ending.status.message());
-  if (ending.report_to != nullptr) ending.report_to->ReportFailure(ending.status);
+[[noreturn]] void Exit(const absl::Status& status, ConnectedLink* report_to = nullptr) {
+  if (!status.ok()) LogError(status.message());
+  if (report_to != nullptr) report_to->ReportFailure(status);
   std::fflush(nullptr);
-  std::quick_exit(ExitCode(ending.status));
+  std::quick_exit(ExitCode(status));
+}
+
+// On the ports of the last life, unless another program has taken one since.
+absl::StatusOr<std::unique_ptr<ServiceServer>> StartServer(const ServiceFlags& flags,
+                                                           const Life& life, Metrics& metrics) {
+  if (life.restarts > 0) {
+    ServiceFlags same = flags;
+    same.listen.port = life.grpc_port;
+    same.metrics_listen.port = life.metrics_port;
+    if (auto server = ServiceServer::Start(same, metrics, {}); server.ok()) return server;
+  }
+  return ServiceServer::Start(flags, metrics, {});
+}
+
+std::string RandomWord() {
+  std::random_device entropy;
+  return absl::StrCat(absl::Hex(std::uniform_int_distribution<uint64_t>()(entropy)));
 }
 
 }  // namespace
 
 int WorkerMain(int argc, char** argv, const std::string& program,
                const std::vector<HostedService>& services) {
+  Life life = BeginLife(argv);
   std::string orchestrator_flag;
   std::string name = absl::StrCat(program, "-", getpid());
+  std::optional<double> reconnect_flag;
   const ServiceFlags flags = ParseServiceFlags(
       argc, argv, program,
       {{"--orchestrator", "The orchestrator's HOST:PORT", &orchestrator_flag, /*required=*/true},
-       {"--name", "What the orchestrator's logs and errors call this worker", &name}});
+       {"--name", "What the orchestrator's logs and errors call this worker", &name},
+       {"--reconnect-seconds",
+        "How long to wait for the orchestrator. Default: 600, but 60 at first. 0 exits on losing "
+        "it",
+        &reconnect_flag}});
   StartLogging(program, flags.log);
   const absl::StatusOr<Address> orchestrator = ParseAddress(orchestrator_flag, flags.allows_remote);
-  if (!orchestrator.ok()) Exit({WithContext(orchestrator.status(), "--orchestrator")});
+  if (!orchestrator.ok()) Exit(WithContext(orchestrator.status(), "--orchestrator"));
 
-  Mailbox<Ending> endings;
-  OnStopSignal([&] {
-    LogInfo("stopping on a signal");
-    endings.Push({.signal = true});
-  });
   Metrics metrics;
-  const auto server = ServiceServer::Start(flags, metrics, {});
-  if (!server.ok()) Exit({server.status()});
+  metrics.Counter("hone_worker_restarts_total", "Times that it lost its lease and started again.")
+      .Increment(life.restarts);
+  WorkerThreads threads(metrics);
+  OnStopSignal([&] { threads.OnSignal(); });
+  const auto server = StartServer(flags, life, metrics);
+  if (!server.ok()) Exit(server.status());
+  life.grpc_port = (*server)->address().port;
+  life.metrics_port = (*server)->metrics_address().port;
 
-  std::atomic<size_t> open_links = services.size();
-  const auto on_link_end = [&](const absl::Status& status) {
-    if (!absl::IsOutOfRange(status)) {
-      endings.Push({status});
-    } else if (--open_links == 0) {
-      LogInfo("stopping: ", status.message());
-      endings.Push({});
-    }
-  };
-  std::atomic<bool> registered = false;
-  std::atomic<ConnectedLink*> trainer_link = nullptr;
-  const auto host = [&](const HostedService& service, std::unique_ptr<ConnectedLink>& link) {
-    v1::RegisterRequest request;
-    request.set_role(service.role);
-    request.set_name(name);
-    request.set_address((*server)->address().ToString());
-    auto connected = ConnectToOrchestrator(*orchestrator, flags.credentials, request, on_link_end);
-    if (!connected.ok()) return endings.Push({connected.status()});
-    link = *std::move(connected);
-    registered = true;
-    if (service.role == v1::WORKER_ROLE_TRAINER) trainer_link = link.get();
-    const absl::Status status = Serve(service, *link, metrics);
-    // The link ends cleanly with this code, but a file that is too large gives it too.
-    const bool ended = absl::IsOutOfRange(status) && link->has_ended();
-    if (!status.ok() && !ended) endings.Push({status, link.get()});
-  };
-  std::vector<std::unique_ptr<ConnectedLink>> links(services.size());
-  for (size_t i = 0; i < services.size(); ++i) {
-    std::thread(host, std::cref(services[i]), std::ref(links[i])).detach();
-  }
-  const Ending ending = *endings.Pop(absl::InfiniteDuration());
-  Exit(ending.signal && registered ? Linger(endings, trainer_link) : ending);
+  const double reconnect_seconds = reconnect_flag.value_or(kDefaultReconnectSeconds);
+  WorkerThreads::Dialling dialling = {*orchestrator, flags.credentials};
+  if (life.restarts > 0 || reconnect_flag > 0) dialling.patience = absl::Seconds(reconnect_seconds);
+  dialling.request.set_name(name);
+  dialling.request.set_address((*server)->address().ToString());
+  if (services.size() > 1) dialling.request.set_host(RandomWord());
+
+  const WorkerThreads::Ending ending = threads.Run(services, dialling);
+  if (!ending.lost_link || reconnect_seconds == 0) Exit(ending.status, ending.report_to);
+  LogWarning(ending.status.message(), "; starting again");
+  Exit(Restart(argv, life));
 }
 
 }  // namespace hone

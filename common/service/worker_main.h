@@ -19,7 +19,8 @@ struct HostedService {
 
 // Parses the operator's flags, starts logging, health, reflection and /metrics, and runs each
 // service on its own thread under its own lease. An error or exception from one is logged, sent
-// to the orchestrator as a WorkerFailure, and ends the process. Returns the exit status.
+// to the orchestrator as a WorkerFailure, and ends the process. If a link is lost, the process
+// starts again from `main`. Call it on the main thread.
 int WorkerMain(int argc, char** argv, const std::string& program,
                const std::vector<HostedService>& services);
 
