@@ -122,9 +122,10 @@ absl::StatusOr<ModelFolder> FetchFromHub(const std::string& name, const std::str
 
 absl::StatusOr<ModelFolder> FetchModel(const std::string& name, const std::string& revision,
                                        ModelFiles files) {
-  std::error_code error;
-  if (fs::is_directory(name, error)) return ModelFolder{.path = fs::absolute(name, error)};
-  if (fs::exists(name, error)) return BadInput(name, " is a file; name the model's folder");
+  if (std::error_code error; revision.empty() || !IsHubId(name)) {
+    if (fs::is_directory(name, error)) return ModelFolder{.path = fs::absolute(name, error)};
+    if (fs::exists(name, error)) return BadInput(name, " is a file; name the model's folder");
+  }
   if (!IsHubId(name)) {
     return BadInput("there is no folder ", Printable(name),
                     ", and that is not a hub id such as Qwen/Qwen3-0.6B");

@@ -19,7 +19,8 @@ struct ModelFolder {
 };
 
 // Downloads what the shared Hugging Face cache lacks, with progress on stderr. An empty revision
-// is "main". A revision that is a commit, with its files cached, makes no request.
+// is "main". A revision that is a commit, with its files cached, makes no request. With a
+// revision, a hub id is never taken for a folder in the working directory.
 absl::StatusOr<ModelFolder> FetchModel(const std::string& name, const std::string& revision,
                                        ModelFiles files);
 
