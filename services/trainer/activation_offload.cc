@@ -20,6 +20,14 @@ ActivationOffload::ActivationOffload(const v1::OffloadSpec& spec, at::Device dev
     queue_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
 }
 
+// A pass that runs out of memory leaves copies in flight, whose memory the next try would reuse.
+ActivationOffload::~ActivationOffload() {
+  try {
+    Await();
+  } catch (const c10::Error&) {  // the device has failed, which the pass has already thrown
+  }
+}
+
 void ActivationOffload::Park(std::span<Tensor* const> tensors) { Move(tensors, /*to_host=*/true); }
 
 void ActivationOffload::Fetch(std::span<Tensor* const> tensors) {

@@ -17,6 +17,7 @@ namespace hone {
 class ActivationOffload {
  public:
   ActivationOffload(const v1::OffloadSpec& spec, at::Device device);
+  ~ActivationOffload();
 
   // Each replaces the tensors with their copies. Those that shared memory still do.
   void Park(std::span<Tensor* const> tensors);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/progress.h"
 #include "common/base/status.h"
 #include "services/trainer/activation_stack.h"
 #include "services/trainer/head_pass.h"
@@ -37,11 +38,13 @@ absl::Status ForwardBackward(const GradientJob& job, const MicroBatch& micro,
     DecoderLayer::Saved saved;
     stream = layer.Forward(stream, *pass, saved);
     activations.Push(std::move(saved));
+    NoteProgress();
   }
   HONE_ASSIGN_OR_RETURN(Tensor grad, ThroughHead(job.policy, micro, std::move(stream), loss));
   for (size_t index = decoder.layers().size(); index-- > 0;) {
     const bool need_input = index > 0 || decoder.trains_embedding();
     grad = decoder.layers()[index].Backward(grad, *pass, activations.Pop(*pass), need_input);
+    NoteProgress();
   }
   if (decoder.trains_embedding()) decoder.EmbedBackward(grad, *pass);
   return absl::OkStatus();

@@ -1,5 +1,7 @@
 #include "services/trainer/head_pass.h"
 
+#include "common/base/progress.h"
+
 namespace hone {
 
 HeadPass::HeadPass(const Scorer& scorer, const MicroBatch& micro, const Stream& stream,
@@ -16,6 +18,7 @@ HeadPass::HeadPass(const Scorer& scorer, const MicroBatch& micro, const Stream& 
       normed_slope_(at::empty_like(input_.normed)) {}
 
 TokenScores HeadPass::ScoreChunk(int64_t begin) const {
+  NoteProgress();
   return backend_.kernels->ScoreTokens(head_.Logits(Chunk(input_.normed, begin)),
                                        Chunk(targets_, begin), temperature_, backend_.dtype);
 }

@@ -38,8 +38,7 @@ absl::Status LossInputs::LoadModels(const BaseModel& base, const v1::RunSpec& sp
   }
   if (!HasTeacher(spec)) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const BaseModel stored, OpenTeacher(spec));
-  const auto turn = host.TakeTurn(stored.backend);
-  HONE_ASSIGN_OR_RETURN(teacher, Decoder::Load(stored.config, stored.FrozenLoader()));
+  HONE_ASSIGN_OR_RETURN(teacher, host.Teacher(stored));
   return absl::OkStatus();
 }
 

@@ -39,11 +39,21 @@ absl::StatusOr<std::unique_ptr<Profiler>> Profiler::Start(const v1::RunSpec& spe
 #endif
   }
   if (!spec.trace_path().empty()) {
-    profiler->trace_folder_ = spec.trace_path();
-    HONE_RETURN_IF_ERROR(MakeFolders(profiler->trace_folder_));
+    HONE_RETURN_IF_ERROR(MakeFolders(spec.trace_path()));
     StartTrace(backend);
+    profiler->trace_folder_ = spec.trace_path();
   }
   return profiler;
+}
+
+Profiler::~Profiler() {
+  try {
+    if (!trace_folder_.empty()) kineto::disableProfiler();
+#ifdef HONE_CUDA
+    if (!memory_folder_.empty()) torch::cuda::_record_memory_history(std::optional<std::string>());
+#endif
+  } catch (const c10::Error&) {  // the device has failed, which is why the run ends
+  }
 }
 
 absl::Status Profiler::EndStep([[maybe_unused]] int64_t step) const {

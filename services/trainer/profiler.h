@@ -15,6 +15,8 @@ class Profiler {
  public:
   static absl::StatusOr<std::unique_ptr<Profiler>> Start(const v1::RunSpec& spec,
                                                          const Backend& backend);
+  // LibTorch has one profiler, which the next run may want.
+  ~Profiler();
 
   absl::Status EndStep(int64_t step) const;
   absl::Status EndRun();

@@ -1,5 +1,7 @@
 #include "services/trainer/scoring.h"
 
+#include "common/base/progress.h"
+
 namespace hone {
 namespace {
 
@@ -41,6 +43,7 @@ TokenScores ScoreTargets(const Scorer& scorer, std::span<const MicroBatch> batch
           head.Logits(chunk(normed)), chunk(targets), scorer.temperature, /*slope_type=*/{});
       logprobs.push_back(scores.logprobs);
       entropies.push_back(scores.entropy);
+      NoteProgress();
     }
   }
   return {at::cat(logprobs), at::cat(entropies)};

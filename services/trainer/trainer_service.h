@@ -1,4 +1,4 @@
-// The train loop: carries out the orchestrator's commands, one at a time.
+// The train loop: carries out the orchestrator's commands for all its runs, one at a time.
 #pragma once
 
 #include "common/service/worker_main.h"

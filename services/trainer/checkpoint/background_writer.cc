@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/artifacts/checkpoint.h"
+#include "common/base/progress.h"
 
 namespace hone {
 namespace {
@@ -29,6 +30,7 @@ bool CopyToHost(TrainerState& state) {
                    .view(tensor.sizes())
                    .copy_(tensor);
       offset += RoundUp(tensor.nbytes(), kAlignment);
+      NoteProgress();
     }
   }
   return true;
@@ -36,14 +38,21 @@ bool CopyToHost(TrainerState& state) {
 
 }  // namespace
 
-void BackgroundWriter::Write(TrainerState state, std::filesystem::path checkpoint, Done done) {
+void BackgroundWriter::Await() {
+  const InPhase phase(WorkPhase::kWaiting);  // the other thread reports its own progress
   if (thread_.joinable()) thread_.join();
+}
+
+void BackgroundWriter::Write(TrainerState state, std::filesystem::path checkpoint, Done done) {
+  Await();
   if (!CopyToHost(state)) return done(WriteNow(state, checkpoint));
-  thread_ = std::jthread(
-      [this, state = std::move(state), checkpoint = std::move(checkpoint), done = std::move(done)] {
-        const c10::InferenceMode no_autograd;
-        done(WriteNow(state, checkpoint));
-      });
+  thread_ = std::jthread([this, state = std::move(state), checkpoint = std::move(checkpoint),
+                          done = std::move(done), progress = WorkProgress::ForHelper()] {
+    progress->FollowThisThread();
+    const InPhase phase(WorkPhase::kSaving);
+    const c10::InferenceMode no_autograd;
+    done(WriteNow(state, checkpoint));
+  });
 }
 
 v1::CheckpointSaved BackgroundWriter::WriteNow(const TrainerState& state,

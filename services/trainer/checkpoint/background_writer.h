@@ -14,12 +14,14 @@ class BackgroundWriter {
 
   // Both must outlive it.
   BackgroundWriter(const BaseModel& base, const v1::RunSpec& spec) : base_(base), spec_(spec) {}
+  ~BackgroundWriter() { Await(); }
 
   // Waits for the last write, and returns once `state` is free to change: when it has been copied
   // or, if the host has no room for a copy, written. `done` may be called on another thread.
   void Write(TrainerState state, std::filesystem::path checkpoint, Done done);
 
  private:
+  void Await();
   v1::CheckpointSaved WriteNow(const TrainerState& state,
                                const std::filesystem::path& checkpoint) const;
 

@@ -2,6 +2,7 @@
 
 #include "common/artifacts/checkpoint.h"
 #include "common/base/files.h"
+#include "common/base/progress.h"
 #include "common/base/status.h"
 #include "common/hub/peft_folder.h"
 #include "common/weights/hugging_face.h"
@@ -14,6 +15,7 @@ absl::Status Overwrite(const NamedTensors& tensors, const TensorSource& source) 
   for (const auto& [name, tensor] : tensors) {
     HONE_ASSIGN_OR_RETURN(const Tensor stored, source(name, tensor.sizes()));
     tensor.copy_(stored);
+    NoteProgress();
   }
   return absl::OkStatus();
 }

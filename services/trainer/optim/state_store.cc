@@ -4,6 +4,7 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "common/base/progress.h"
 #include "common/kernels/layouts.h"
 
 #ifdef HONE_CUDA
@@ -99,6 +100,7 @@ void StateStore::Apply(std::span<const Piece> pieces, const StepSettings& settin
 
   size_t turn = 0;
   for (const Piece& piece : pieces) {
+    NoteProgress();
     const StepSettings own = {settings.step, settings.lr * piece.rate, settings.grad_scale};
     const std::vector<Tensor>& home = piece.stretch.state;
     if (!offloaded_ || home.empty()) {
