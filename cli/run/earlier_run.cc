@@ -1,6 +1,6 @@
 #include "cli/run/earlier_run.h"
 
-#include "cli/run/spec_changes.h"
+#include "common/spec/spec_changes.h"
 #include "common/artifacts/checkpoint_owner.h"
 #include "common/artifacts/resume_point.h"
 #include "common/base/files.h"

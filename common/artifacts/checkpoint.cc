@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/files.h"
 #include "common/base/json.h"
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -26,6 +27,7 @@ absl::StatusOr<uint32_t> ChecksumFile(const fs::path& path) {
   absl::crc32c_t crc{0};
   while (const size_t size = file.read(block.data(), std::ssize(block)).gcount()) {
     crc = absl::ExtendCrc32c(crc, {block.data(), size});
+    NoteProgress();
   }
   if (!file.eof()) return absl::DataLossError("cannot read " + path.string());
   return static_cast<uint32_t>(crc);

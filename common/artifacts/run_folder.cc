@@ -44,13 +44,14 @@ std::string RunFolder::Id() const { return ReadFile(marker()).value_or(""); }
 
 void RunFolder::RemoveWorkInProgress() const {
   std::error_code ignored;
-  for (const Path& path : {batches(), broadcasts(), staging()}) fs::remove_all(path, ignored);
+  for (const Path& path : {broadcasts(), staging()}) fs::remove_all(path, ignored);
 }
 
 void RunFolder::RemoveFalseStart() const {
   RemoveWorkInProgress();
   std::error_code ignored;
-  for (const Path& path : {trace(), logs(), rollouts(), state()}) fs::remove_all(path, ignored);
+  for (const Path& path : {trace(), logs(), rollouts(), batches(), state()})
+    fs::remove_all(path, ignored);
 }
 
 fs::path CheckpointsOf(const v1::RunSpec& spec) {
@@ -73,8 +74,8 @@ absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const fs::path& fol
   auto lock = absl::WrapUnique(new FolderLock(descriptor));
   // Some network filesystems cannot lock a folder at all, which is no reason to refuse the run.
   if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return BadInput(folder.string(), " is in use by a run that is still going; stop that run, or ",
-                    "give this one another name= or output_dir=");
+    return BadInput(folder.string(), " is in use by another hone that is still going; stop that, ",
+                    "or choose another name=, output_dir= or --state-dir");
   }
   return lock;
 }

@@ -44,8 +44,8 @@ class RunFolder {
   Path result(const v1::RunSpec& spec) const {
     return spec.model().has_lora() ? adapter() : model();
   }
-  // These three hold work in progress.
-  Path batches() const { return root_ / "batches"; }
+  Path batches() const { return root_ / "batches"; }  // kept for a replay
+  // These two hold work in progress.
   Path broadcasts() const { return root_ / "broadcasts"; }
   Path staging() const { return root_ / "staging"; }
 

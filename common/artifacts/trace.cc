@@ -79,7 +79,7 @@ std::string StateWord(v1::RunState state) {
 
 absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path,
                                                const v1::RunSpec& spec, const Fingerprints& data,
-                                               std::optional<int64_t> resumed_step) {
+                                               std::optional<Resume> resume) {
   Json line = Event("run_start");
   line["format_version"] = kTraceFormatVersion;
   line["hone_version"] = HONE_VERSION;
@@ -90,22 +90,20 @@ absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path
   std::string kept;
   bool comparable = true;
   std::ifstream earlier(path);
-  for (std::string text; resumed_step && std::getline(earlier, text) && !earlier.eof();) {
+  for (std::string text; resume && std::getline(earlier, text) && !earlier.eof();) {
     Json old = ParseJson(text).value_or(Json());
     if (!comparable && Member(old, "event") == "eval") {
       old["event"] = "eval_of_other_data";
       text = DumpJson(old);
     }
     const Json& step = Member(old, "step");
-    // Step 0 is evaluated again, since `ckpt.skip_progress` gives it other weights.
-    if (*resumed_step > 0 && step.is_number() && step <= *resumed_step)
-      absl::StrAppend(&kept, text, "\n");
+    if (step.is_number() && step <= resume->last_kept_step) absl::StrAppend(&kept, text, "\n");
     if (Member(old, "event") != "run_start") continue;
     line["time"] = Member(old, "time");
     comparable = HeldOutInputs(Member(old, "sha256")) == HeldOutInputs(line["sha256"]);
     if (Member(old, "resumed").is_array()) line["resumed"] = old["resumed"];
   }
-  if (resumed_step) line["resumed"].push_back(*resumed_step);
+  if (resume) line["resumed"].push_back(resume->checkpoint_step);
   HONE_RETURN_IF_ERROR(WriteFileAtomically(path, absl::StrCat(DumpJson(line), "\n", kept)));
   return TraceWriter(path);
 }

@@ -21,11 +21,16 @@ std::string StateWord(v1::RunState state);
 
 class TraceWriter {
  public:
-  // Writes `run_start`. Of a trace that is there, it keeps the steps and evaluations up to
-  // `resumed_step`, if that is given.
+  struct Resume {
+    int64_t checkpoint_step;
+    int64_t
+        last_kept_step;  // of the steps and evaluations in a trace that is there. -1 keeps none.
+  };
+
+  // Writes `run_start`.
   static absl::StatusOr<TraceWriter> Start(const std::filesystem::path& path,
                                            const v1::RunSpec& spec, const Fingerprints& data,
-                                           std::optional<int64_t> resumed_step);
+                                           std::optional<Resume> resume);
 
   absl::Status Step(const v1::StepSummary& step);
   absl::Status Eval(const v1::Evaluation& evaluation);

@@ -59,6 +59,7 @@ class LibraryLog final : public absl::LogSink {
 };
 
 LogFlags operator_flags;  // written once, before any thread starts
+thread_local std::string thread_prefix;
 
 }  // namespace
 
@@ -84,9 +85,11 @@ void ApplyLogSpec(const v1::LogSpec& spec) {
   }
 }
 
+void SetThreadLogPrefix(std::string prefix) { thread_prefix = std::move(prefix); }
+
 void Log(v1::LogLevel level, std::string_view message) {
-  spdlog::default_logger_raw()->log(ToSpdlog(level),
-                                    spdlog::string_view_t(message.data(), message.size()));
+  const std::string line = absl::StrCat(thread_prefix, message);
+  spdlog::default_logger_raw()->log(ToSpdlog(level), spdlog::string_view_t(line));
 }
 
 }  // namespace hone

@@ -19,6 +19,9 @@ struct LogFlags {
 void StartLogging(const std::string& program, const LogFlags& flags);
 void ApplyLogSpec(const v1::LogSpec& spec);
 
+// Opens each line that the calling thread logs from now on.
+void SetThreadLogPrefix(std::string prefix);
+
 void Log(v1::LogLevel level, std::string_view message);
 
 template <typename... Parts>

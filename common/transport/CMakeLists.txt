@@ -1,1 +1,1 @@
-hone_library(transport DEPS hone_base hone_proto)
+hone_library(transport DEPS absl::crc32c hone_base hone_proto)

@@ -2,6 +2,9 @@
 
 #include <string>
 
+#include "absl/crc/crc32c.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
 
@@ -36,26 +39,70 @@ absl::Status CheckBatch(const v1::Batch& batch) {
   return absl::OkStatus();
 }
 
+std::filesystem::path BatchPath(const std::filesystem::path& folder, int64_t step) {
+  return std::filesystem::absolute(folder / absl::StrCat("step_", step, ".binpb"));
+}
+
+absl::Status Stamp(v1::Batch& batch) {
+  batch.set_format_version(kBatchFormatVersion);
+  const size_t bytes = batch.ByteSizeLong();
+  if (bytes <= kMaxBatchBytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the batch of step ", batch.step(), " takes ", bytes >> 20, " MiB, and the limit is ",
+      kMaxBatchBytes >> 20, "; lower batch_size or rollout.prompts_per_step"));
+}
+
+uint32_t Crc32c(std::string_view bytes) {
+  return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
+}
+
 }  // namespace
 
 absl::StatusOr<v1::BatchDelivery> ShipBatch(v1::Batch batch, v1::RolloutTransportType transport,
                                             const std::filesystem::path& folder) {
-  batch.set_format_version(kBatchFormatVersion);
-  if (const size_t bytes = batch.ByteSizeLong(); bytes > kMaxBatchBytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the batch of step ", batch.step(), " takes ", bytes >> 20, " MiB, and the limit is ",
-        kMaxBatchBytes >> 20, "; lower batch_size or rollout.prompts_per_step"));
+  if (transport != v1::ROLLOUT_TRANSPORT_TYPE_GRPC) {
+    const int64_t step = batch.step();
+    HONE_RETURN_IF_ERROR(KeepBatch(std::move(batch), folder).status());
+    return ShipKeptBatch(folder, step, transport);
   }
+  HONE_RETURN_IF_ERROR(Stamp(batch));
   v1::BatchDelivery delivery;
-  if (transport == v1::ROLLOUT_TRANSPORT_TYPE_GRPC) {
-    *delivery.mutable_batch() = std::move(batch);
-    return delivery;
-  }
-  const std::filesystem::path path = folder / absl::StrCat("step_", batch.step(), ".binpb");
-  HONE_RETURN_IF_ERROR(MakeFolders(folder));
-  HONE_RETURN_IF_ERROR(WriteFileAtomically(path, batch.SerializeAsString()));
-  delivery.set_path(std::filesystem::absolute(path).string());
+  *delivery.mutable_batch() = std::move(batch);
   return delivery;
+}
+
+absl::StatusOr<uint32_t> KeepBatch(v1::Batch batch, const std::filesystem::path& folder) {
+  HONE_RETURN_IF_ERROR(Stamp(batch));
+  const std::string bytes = batch.SerializeAsString();
+  HONE_RETURN_IF_ERROR(MakeFolders(folder));
+  HONE_RETURN_IF_ERROR(WriteFileAtomically(BatchPath(folder, batch.step()), bytes));
+  return Crc32c(bytes);
+}
+
+bool IsBatchKept(const std::filesystem::path& folder, int64_t step, uint32_t crc32c) {
+  const absl::StatusOr<std::string> bytes = ReadFile(BatchPath(folder, step));
+  return bytes.ok() && Crc32c(*bytes) == crc32c;
+}
+
+absl::StatusOr<v1::BatchDelivery> ShipKeptBatch(const std::filesystem::path& folder, int64_t step,
+                                                v1::RolloutTransportType transport) {
+  v1::BatchDelivery delivery;
+  delivery.set_path(BatchPath(folder, step).string());
+  if (transport != v1::ROLLOUT_TRANSPORT_TYPE_GRPC) return delivery;
+  HONE_ASSIGN_OR_RETURN(v1::Batch batch, ReceiveBatch(delivery));
+  *delivery.mutable_batch() = std::move(batch);
+  return delivery;
+}
+
+void KeepOnlyBatches(const std::filesystem::path& folder, int64_t first, int64_t last) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    int64_t step = 0;
+    const bool is_batch =
+        absl::SimpleAtoi(absl::StripSuffix(absl::StripPrefix(name, "step_"), ".binpb"), &step);
+    if (!is_batch || step < first || step > last) std::filesystem::remove_all(entry, ignored);
+  }
 }
 
 absl::StatusOr<v1::Batch> ReceiveBatch(const v1::BatchDelivery& delivery) {

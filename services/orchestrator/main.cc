@@ -1,4 +1,6 @@
-// hone-orchestrator: runs the spec that its operator names, with the workers that dial in.
+// hone-orchestrator: runs one spec, or all that are submitted, with the workers that dial in.
+#include <atomic>
+#include <cmath>
 #include <iostream>
 
 #include "common/base/status.h"
@@ -9,23 +11,71 @@
 #include "common/service/stop_signal.h"
 #include "common/spec/load.h"
 #include "common/spec/resolve.h"
-#include "services/orchestrator/runs/run_driver.h"
-#include "services/orchestrator/runs/run_service.h"
+#include "services/orchestrator/api/run_service.h"
+#include "services/orchestrator/api/trust.h"
+#include "services/orchestrator/runs/run_queue.h"
+#include "services/orchestrator/runs/single_run.h"
 #include "services/orchestrator/workers/worker_service.h"
 
 namespace hone {
 namespace {
 
-constexpr double kLeaseSeconds = 8;
+namespace fs = std::filesystem;
+
 // For workers and watchers to hear that the run has ended.
 constexpr absl::Duration kShutdownGrace = absl::Seconds(2);
+constexpr double kMostConcurrentRuns = 64;
 
 struct Options {
   std::string spec_file;
   std::string state_dir;
+  std::string data_root;
+  double max_concurrent_runs = 1;
+  bool allow_code = false;
   bool resume = false;
-  DriverOptions driver;
+  bool recover = false;
+  RunOptions run;
+  PoolOptions pool;
 };
+
+using Signals = Mailbox<std::monostate>;
+
+// Calls `handler` for each stop signal, and for those that came before, for as long as it lives.
+std::jthread HandleSignals(Signals& signals, std::function<void()> handler) {
+  return std::jthread([&signals, handler = std::move(handler)](const std::stop_token& stop) {
+    const std::stop_callback waker(stop, [&] { signals.Push({}); });
+    while (signals.Pop(absl::InfiniteDuration()) && !stop.stop_requested()) handler();
+  });
+}
+
+absl::Status CheckFlags(const Options& options) {
+  const RunOptions& run = options.run;
+  if (options.pool.stall_seconds <= 0) return BadInput("--stall-seconds must be above 0");
+  if (!options.spec_file.empty()) {
+    if (options.resume && options.recover) return BadInput("give --resume or --recover, not both");
+    if (options.data_root.empty() && !options.allow_code && options.max_concurrent_runs == 1)
+      return absl::OkStatus();
+    return BadInput("--data-root, --allow-code and --max-concurrent-runs are for submitted runs, ",
+                    "and do not work with --spec");
+  }
+  if (options.state_dir.empty()) {
+    return BadInput("give --spec to run one spec, or --state-dir to take submitted runs");
+  }
+  if (options.resume || options.recover || run.evaluate || run.discard_result ||
+      run.join_seconds != RunOptions().join_seconds) {
+    return BadInput(
+        "--resume, --recover, --evaluate, --discard-result and --join-seconds need --spec");
+  }
+  const double runs = options.max_concurrent_runs;
+  if (runs != std::floor(runs) || runs < 1 || runs > kMostConcurrentRuns) {
+    return BadInput("--max-concurrent-runs must be a whole number from 1 to ", kMostConcurrentRuns);
+  }
+  if (std::error_code error;
+      !options.data_root.empty() && !fs::is_directory(options.data_root, error)) {
+    return BadInput("--data-root: ", options.data_root, " is not a folder");
+  }
+  return absl::OkStatus();
+}
 
 // Every worker must load the same snapshot, even if the hub's branch moves meanwhile.
 absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file) {
@@ -37,91 +87,109 @@ absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file) {
   return spec;
 }
 
-// With no trainer to publish an adapter, the servers read it themselves.
-v1::LoadRun WhatToLoad(const v1::RunSpec& spec, bool evaluate) {
-  v1::LoadRun load;
-  *load.mutable_spec() = spec;
-  if (!evaluate) return load;
-  // Even an empty path tells a server that no trainer needs memory.
-  load.set_adapter_path(spec.model().lora().adapter_path());
-  load.mutable_spec()->mutable_model()->clear_lora();
-  return load;
-}
-
-// Workers that dial in meanwhile load the model while the data is read.
-absl::StatusOr<v1::Run> Run(const v1::RunSpec& spec, const Options& options, RunInbox& inbox,
-                            WorkerPool& pool, Recorder& recorder, RunStatus& status) {
-  HONE_ASSIGN_OR_RETURN(
-      RunInputs inputs,
-      OpenRunInputs(spec, options.driver.evaluate ? Purpose::kEvaluate : Purpose::kTrain));
-  const auto warn = [&](std::string message) {
-    inbox.Push([&recorder, message = std::move(message)] {
-      recorder.Warn(message);
-      return absl::OkStatus();
-    });
-  };
-  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<UserCode> code, UserCode::Start(spec, warn));
-  inputs.fingerprints.insert(code->fingerprints().begin(), code->fingerprints().end());
-  const std::filesystem::path state_dir = options.state_dir.empty()
-                                              ? RunFolder(spec.output_dir()).state()
-                                              : std::filesystem::path(options.state_dir);
-  HONE_ASSIGN_OR_RETURN(const Rewound start,
-                        recorder.Begin(state_dir, inputs.fingerprints, options.resume));
-  return RunDriver({spec, inputs, start, inbox, pool, *code, recorder, status}, options.driver)
-      .Drive();
-}
-
-absl::StatusOr<v1::Run> Serve(const ServiceFlags& flags, const Options& options, RunInbox& inbox) {
+// Returns the exit status.
+absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals& signals) {
   HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadPinnedSpec(options.spec_file));
-  if (options.driver.evaluate && (!spec.has_eval() || !Samples(spec) || options.resume)) {
+  const StartMode mode = options.recover  ? StartMode::kRecover
+                         : options.resume ? StartMode::kResume
+                                          : StartMode::kFresh;
+  if (options.run.evaluate && (!spec.has_eval() || !Samples(spec) || mode != StartMode::kFresh)) {
     return BadInput("--evaluate needs a spec whose `eval` has rewards, and no --resume");
   }
   ApplyLogSpec(spec.log());
   Metrics metrics;
-  RunStatus status(spec.name());
-  WorkerPool pool(WhatToLoad(spec, options.driver.evaluate), kLeaseSeconds, metrics,
-                  [&](WorkerNews news) { inbox.Push(std::move(news)); });
+  SingleRun single(spec, mode, options.state_dir);
+  options.pool.on_names = [&](const std::vector<std::string>& names) {
+    single.status().Update([&](v1::Run& run) {
+      if (!run.has_end_time()) SetWorkers(names, run);
+    });
+  };
+  WorkerPool pool(options.pool, metrics);
   const auto worker_service = MakeWorkerService(pool);
-  const auto run_service = MakeRunService(status, [&] { inbox.Push(CancelRequest{}); });
+  const auto run_service = MakeRunService(single, /*trust=*/std::nullopt);
   HONE_ASSIGN_OR_RETURN(
       const std::unique_ptr<ServiceServer> server,
       ServiceServer::Start(flags, metrics, {worker_service.get(), run_service.get()}));
   std::cout << server->address().ToString() << std::endl;
 
-  Recorder recorder(spec, status, metrics);
-  absl::StatusOr<v1::Run> run = Run(spec, options, inbox, pool, recorder, status);
-  if (!run.ok()) run = recorder.End(v1::RUN_STATE_FAILED, ToRunError(run.status()));
-  pool.Close();
+  const std::jthread handler = HandleSignals(signals, [&] { single.RequestCancel(); });
+  const v1::Run run = single.Execute(options.run, pool, metrics);
   server->Shutdown(kShutdownGrace);
-  return run;
+  if (!run.has_error()) return 0;
+  return run.error().bad_input() ? 2 : 1;
+}
+
+absl::StatusOr<int> ServeRuns(const ServiceFlags& flags, Options options, Signals& signals) {
+  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<Journal> journal, Journal::Open(options.state_dir));
+  const fs::path state_dir = fs::canonical(options.state_dir);
+  const Trust trust = {options.data_root.empty() ? fs::path() : fs::canonical(options.data_root),
+                       state_dir / "uploads", options.allow_code};
+  options.run.submitted = true;
+  options.pool.tenants = static_cast<int32_t>(options.max_concurrent_runs);
+  Metrics metrics;
+  WorkerPool pool(options.pool, metrics);
+  pool.Open(std::bind_front(&Journal::ReserveEpochs, journal.get()));
+  HONE_ASSIGN_OR_RETURN(
+      const std::unique_ptr<RunQueue> queue,
+      RunQueue::Open(*journal, state_dir / "runs", options.pool.tenants,
+                     {journal->database(), pool, metrics, options.run,
+                      [&](const v1::RunSpec& spec) { return CheckConfined(spec, trust); }}));
+  const auto worker_service = MakeWorkerService(pool);
+  const auto run_service = MakeRunService(*queue, trust);
+  HONE_ASSIGN_OR_RETURN(
+      const std::unique_ptr<ServiceServer> server,
+      ServiceServer::Start(flags, metrics, {worker_service.get(), run_service.get()}));
+  std::cout << server->address().ToString() << std::endl;
+
+  const std::jthread handler = HandleSignals(signals, [&, draining = false]() mutable {
+    if (std::exchange(draining, true)) std::quick_exit(1);
+    LogInfo("saving the runs, to go on at the next start; another signal stops at once");
+    queue->Drain();
+  });
+  queue->Serve();
+  pool.Close(absl::UnavailableError("the orchestrator has stopped"));
+  server->Shutdown(kShutdownGrace);
+  return 0;
 }
 
 int Main(int argc, char** argv) {
   Options options;
+  RunOptions& run = options.run;
   const ServiceFlags flags = ParseServiceFlags(
       argc, argv, "hone-orchestrator",
-      {{"--spec", "The run's YAML file", &options.spec_file, /*required=*/true},
-       {"--state-dir", "The journal's folder. Default: state/ in the run folder",
+      {{"--spec", "Run this YAML file, and exit. Without it, take submitted runs",
+        &options.spec_file},
+       {"--state-dir",
+        "The folder of the journal, submitted runs and uploads. With --spec: state/ "
+        "in the run folder",
         &options.state_dir},
+       {"--data-root", "The folder that submitted specs may read", &options.data_root},
+       {"--allow-code", "Let submitted specs run code and dial addresses", &options.allow_code},
+       {"--max-concurrent-runs", "Submitted runs at once", &options.max_concurrent_runs},
        {"--join-seconds", "How long to wait for the first trainer and rollout server",
-        &options.driver.join_seconds},
-       {"--rejoin-seconds", "How long to wait for a rollout server after losing the last",
-        &options.driver.rejoin_seconds},
+        &run.join_seconds},
+       {"--rejoin-seconds", "How long to wait for a lost trainer, or last rollout server",
+        &run.rejoin_seconds},
+       {"--stall-seconds", "How long a worker may make no progress; 4 times that to load or save",
+        &options.pool.stall_seconds},
+       {"--full-disk-seconds", "How long a run waits for room on the disk", &run.full_disk_seconds},
        {"--resume", "Go on from the run's checkpoint, whatever its spec was", &options.resume},
-       {"--evaluate", "Run the spec's evaluation once, with no trainer", &options.driver.evaluate},
-       {"--discard-result", "Write no adapter or model, as in a benchmark",
-        &options.driver.discard_result}});
+       {"--recover", "Go on as if the last orchestrator had not died", &options.recover},
+       {"--evaluate", "Run the spec's evaluation once, with no trainer", &run.evaluate},
+       {"--discard-result", "Write no adapter or model, as in a benchmark", &run.discard_result}});
   StartLogging("hone-orchestrator", flags.log);
-  RunInbox& inbox = *new RunInbox;  // the signal thread outlives main
-  OnStopSignal([&inbox] { inbox.Push(CancelRequest{}); });
+  Signals& signals = *new Signals;  // the signal thread outlives main
+  OnStopSignal([&signals] { signals.Push({}); });
 
-  const absl::StatusOr<v1::Run> run = Serve(flags, options, inbox);
-  if (!run.ok()) {
-    LogError(run.status().message());
-    return ExitCode(run.status());
+  absl::StatusOr<int> exit_code = 0;
+  if (const absl::Status usable = CheckFlags(options); !usable.ok()) {
+    exit_code = usable;
+  } else {
+    exit_code = (options.spec_file.empty() ? ServeRuns : RunSpec)(flags, options, signals);
   }
-  if (!run->has_error()) return 0;
-  return run->error().bad_input() ? 2 : 1;
+  if (exit_code.ok()) return *exit_code;
+  LogError(exit_code.status().message());
+  return ExitCode(exit_code.status());
 }
 
 }  // namespace

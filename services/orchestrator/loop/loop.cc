@@ -20,7 +20,7 @@ Loop::Loop(LoopContext context)
       sent_step_(position_.step) {}
 
 bool Loop::IsEvaluationDue(int64_t step, bool is_last) const {
-  if (!spec_.has_eval() || (origin_.evaluated && step == origin_.position.step)) return false;
+  if (!spec_.has_eval() || step < origin_.recorded_step + (origin_.evaluated ? 1 : 0)) return false;
   const int64_t interval = spec_.eval().interval();
   return step == 0 || is_last || (interval > 0 && step % interval == 0);
 }
@@ -48,12 +48,13 @@ void Loop::PlanSteps(std::optional<int64_t> steps_of_data, int64_t visits) {
 }
 
 void Loop::SendBatch(v1::BatchDelivery delivery, bool served) {
-  sent_path_ = delivery.path();
   v1::WorkerCommand command;
   v1::TrainBatch& train = *command.mutable_train_batch();
   *train.mutable_delivery() = std::move(delivery);
   train.set_unserved(!served);
   train.set_schedule_step(sent_step_++ - position_.schedule_origin);
+  if (const auto later = origin_.splits.upper_bound(sent_step_); later != origin_.splits.begin())
+    train.set_micro_batch_tokens(std::prev(later)->second);
   if (planned_steps_)
     train.set_schedule_length(std::max<int64_t>(1, *planned_steps_ - position_.schedule_origin));
   send_(*trainer_, std::move(command));
@@ -66,8 +67,6 @@ absl::Status Loop::Advance(const v1::BatchTrained& reply, v1::StepSummary& summa
         absl::StrCat("the trainer published version ", trained, " after version ", version()));
   }
   position_.step = trained;
-  std::error_code ignored;
-  if (!sent_path_.empty()) std::filesystem::remove(sent_path_, ignored);
 
   const v1::TrainMetrics& metrics = reply.metrics();
   summary.set_loss(metrics.loss());

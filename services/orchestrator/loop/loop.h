@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "common/artifacts/checkpoint.h"
 #include "hone/v1/runs.pb.h"
@@ -16,9 +17,13 @@ namespace hone {
 
 struct LoopOrigin {
   RunPosition position;
-  bool evaluated = false;  // those weights have had their evaluation
-  bool restores = false;   // they are not the base model's, and SetTrainer will bring them
+  bool restores = false;   // those weights are not the base model's, and SetTrainer will bring them
   bool rebatched = false;  // the steps so far took another number of rows
+  // The steps up to this one have been trained before, and are replayed.
+  int64_t recorded_step = position.step;
+  bool evaluated = false;       // that step has had its evaluation
+  std::vector<KeptBatch> kept;  // RL: of the steps that follow `position`, at least to that one
+  Splits splits;
 };
 
 // The spec is resolved. All that is referred to must outlive the loop.
@@ -60,6 +65,8 @@ class Loop {
   int64_t version() const { return position_.step; }
   // The last step that the trainer was given.
   int64_t sent_step() const { return sent_step_; }
+  // Batches that are ready for the trainer, and that it has not been given.
+  virtual int64_t ready_batches() const { return 0; }
 
  protected:
   bool IsEvaluationDue(int64_t step, bool is_last) const;
@@ -69,8 +76,7 @@ class Loop {
   void SetTotalSteps(int64_t steps);
   // `served`: the weights that it gives will be sampled.
   void SendBatch(v1::BatchDelivery delivery, bool served);
-  // Moves on to the version in `reply`, adds its metrics to `summary`, and removes the batch's
-  // file.
+  // Moves on to the version in `reply`, and adds its metrics to `summary`.
   absl::Status Advance(const v1::BatchTrained& reply, v1::StepSummary& summary);
 
   const v1::RunSpec& spec_;
@@ -88,7 +94,6 @@ class Loop {
 
  private:
   int64_t sent_step_;
-  std::string sent_path_;
 };
 
 }  // namespace hone

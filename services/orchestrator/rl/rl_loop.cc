@@ -36,8 +36,13 @@ RlLoop::RlLoop(LoopContext context)
                 .seq_len = spec_.model().seq_len(),
                 .temperature = spec_.rollout().temperature(),
                 .stop_token_ids = inputs_.stop_token_ids},
-      feed_(inputs_.train, DataVisits(spec_, inputs_), record_, position_.cursor),
-      checks_(spec_) {}
+      batches_(RunFolder(spec_.output_dir()).batches()),
+      feed_(inputs_.train, DataVisits(spec_, inputs_), record_,
+            origin_.kept.empty() ? position_.cursor : origin_.kept.back().cursor),
+      checks_(spec_) {
+  for (const KeptBatch& batch : origin_.kept)
+    steps_[batch.step] = {.batch = batch, .written = true};
+}
 
 absl::Status RlLoop::Start() {
   for (const std::vector<TaskSource>* sources : {&inputs_.train, &inputs_.eval}) {
@@ -64,7 +69,7 @@ int64_t RlLoop::LastOfBatch(int64_t step) const {
 
 // A run that resumes within a batch samples what is left of it as a batch of its own.
 bool RlLoop::OpensBatch(int64_t step) const {
-  return step == FirstOfBatch(step, spec_) || step == origin_.position.step + 1;
+  return step == FirstOfBatch(step, spec_) || step == origin_.recorded_step + 1;
 }
 
 // Stays ahead of what may start, so that no server waits for the tokenizer, and so that the last
@@ -84,7 +89,8 @@ absl::Status RlLoop::IssueSteps() {
 
 absl::Status RlLoop::Issue(int64_t number, TaskFeed::Draw draw) {
   Step& step = steps_.at(number);
-  step.summary.set_skipped_prompts(step.summary.skipped_prompts() + draw.skipped);
+  v1::StepSummary& summary = step.batch.summary;
+  summary.set_skipped_prompts(summary.skipped_prompts() + draw.skipped);
   if (draw.groups.empty()) return absl::OkStatus();
   step.unfinished += std::ssize(draw.groups);
   step.cursor = feed_.cursor();
@@ -102,6 +108,7 @@ absl::Status RlLoop::Issue(int64_t number, TaskFeed::Draw draw) {
 
 absl::Status RlLoop::SetTrainer(int64_t trainer, const v1::PublishedWeights& weights) {
   trainer_ = trainer;
+  if (!origin_.kept.empty()) last_end_ = absl::Now();
   if (origin_.restores) sampler_.SetVersion(version(), &weights);
   sampler_.Dispatch();
   return TrainNext();
@@ -127,16 +134,22 @@ absl::Status RlLoop::CutFinishedSteps() {
     const int64_t number = cut_ + 1;
     Step& step = steps_.at(number);
     std::ranges::sort(step.groups, {}, &Group::id);
-    v1::Batch batch = CutBatch(number, step.groups, spec_, step.summary);
+    v1::Batch batch = CutBatch(number, step.groups, spec_, step.batch.summary);
     HONE_RETURN_IF_ERROR(record_.BatchCut(number, step.groups));
+    step.batch.step = number;
+    // A step that refilled late drew after the next one, whose rows a resume must not pass over.
+    step.batch.cursor = number < issued_ ? steps_.at(number + 1).first_cursor : step.cursor;
+    next_uncut_id_ = std::max(next_uncut_id_, step.groups.back().id + 1);
+    step.batch.next_group_id = next_uncut_id_;
     if (UsesOldLogprobs(spec_) && !OpensBatch(number)) {
-      step.unshipped = std::move(batch);
+      step.unscored = std::move(batch);
     } else {
-      HONE_RETURN_IF_ERROR(Ship(step, std::move(batch)));
+      HONE_RETURN_IF_ERROR(Write(step, std::move(batch)));
     }
     cut_ = number;
     HONE_RETURN_IF_ERROR(TrainNext());  // the trainer works while the rollouts are saved
     HONE_RETURN_IF_ERROR(record_.BatchShipped(number, step.groups));
+    if (step.written) HONE_RETURN_IF_ERROR(record_.BatchKept(step.batch));
     if (const auto stale = std::ranges::count(step.groups, kDropStale, &Group::drop_reason)) {
       record_.Warn(absl::StrCat("step ", number, ": dropped ", stale,
                                 " groups that a rollout server sampled with outdated weights"));
@@ -146,40 +159,51 @@ absl::Status RlLoop::CutFinishedSteps() {
   return TrainNext();
 }
 
-absl::Status RlLoop::Ship(Step& step, v1::Batch batch) const {
-  HONE_ASSIGN_OR_RETURN(step.delivery, ShipBatch(std::move(batch), spec_.rollout_transport().type(),
-                                                 RunFolder(spec_.output_dir()).batches()));
+absl::Status RlLoop::Write(Step& step, v1::Batch batch) const {
+  HONE_ASSIGN_OR_RETURN(step.batch.crc32c, KeepBatch(std::move(batch), batches_));
+  step.written = true;
   return absl::OkStatus();
+}
+
+// Whether any group may start on the weights of this step. Early in a replay none may.
+bool RlLoop::IsSampled(int64_t step) const {
+  return step + 1 + SamplingLead(spec_) >= FirstOfBatch(origin_.recorded_step + 1, spec_);
 }
 
 // The trainer holds one step at a time, so that a cancel waits for one at most. It holds none
 // during an evaluation, which keeps the servers on one version.
 absl::Status RlLoop::TrainNext() {
   const int64_t number = version() + 1;
+  const bool replays = number <= origin_.recorded_step;
   if (stopped_ || !trainer_ || sent_step() != version() || evaluator_.active() ||
-      number > last_step_ || cut_ < LastOfBatch(number) || !steps_.at(number).delivery) {
+      number > last_step_ || (!replays && cut_ < LastOfBatch(number)) ||
+      !steps_.at(number).written) {
     return absl::OkStatus();
   }
-  for (int64_t later = number + 1; OpensBatch(number) && later <= LastOfBatch(number); ++later) {
-    if (!steps_.at(later).unshipped) continue;
+  const v1::RolloutTransportType transport = spec_.rollout_transport().type();
+  const int64_t last_scored = !replays && OpensBatch(number) ? LastOfBatch(number) : number;
+  for (int64_t later = number + 1; later <= last_scored; ++later) {
+    if (!steps_.at(later).unscored) continue;
     v1::WorkerCommand command;
     HONE_ASSIGN_OR_RETURN(*command.mutable_score_batch()->mutable_delivery(),
-                          ShipBatch(*steps_.at(later).unshipped, spec_.rollout_transport().type(),
-                                    RunFolder(spec_.output_dir()).batches()));
+                          ShipBatch(*steps_.at(later).unscored, transport, batches_));
     send_(*trainer_, std::move(command));
   }
-  SendBatch(*std::move(steps_.at(number).delivery), /*served=*/true);
+  HONE_ASSIGN_OR_RETURN(v1::BatchDelivery delivery, ShipKeptBatch(batches_, number, transport));
+  SendBatch(std::move(delivery), IsSampled(number));
   return absl::OkStatus();
 }
 
 absl::Status RlLoop::OnBatchScored(const v1::BatchScored& reply) {
   const auto found = steps_.find(reply.step());
-  if (found == steps_.end() || !found->second.unshipped) {
+  if (found == steps_.end() || !found->second.unscored) {
     return absl::InternalError("the trainer scored a batch that it was not sent");
   }
-  v1::Batch batch = *std::exchange(found->second.unshipped, std::nullopt);
+  Step& step = found->second;
+  v1::Batch batch = *std::exchange(step.unscored, std::nullopt);
   HONE_RETURN_IF_ERROR(SetOldLogprobs(reply, batch));
-  HONE_RETURN_IF_ERROR(Ship(found->second, std::move(batch)));
+  HONE_RETURN_IF_ERROR(Write(step, std::move(batch)));
+  HONE_RETURN_IF_ERROR(record_.BatchKept(step.batch));
   return TrainNext();
 }
 
@@ -197,25 +221,26 @@ absl::Status RlLoop::OnBatchTrained(const v1::BatchTrained& reply) {
     return absl::InternalError("the trainer answered a batch that it was not sent");
   }
   Step step = std::move(steps_.extract(sent_step()).mapped());
-  HONE_RETURN_IF_ERROR(Advance(reply, step.summary));
-  // A step that refilled late drew after the next one, whose rows a resume must not pass over.
-  position_.cursor = steps_.empty() ? step.cursor : steps_.begin()->second.first_cursor;
-  position_.next_group_id = std::max(position_.next_group_id, step.groups.back().id + 1);
-  const absl::Time began = last_end_.value_or(step.groups.front().started);
+  v1::StepSummary& summary = step.batch.summary;
+  HONE_RETURN_IF_ERROR(Advance(reply, summary));
+  position_.cursor = step.batch.cursor;
+  position_.next_group_id = step.batch.next_group_id;
+  const absl::Time began = last_end_ ? *last_end_ : step.groups.front().started;
   last_end_ = absl::Now();
-  step.summary.set_seconds(absl::ToDoubleSeconds(*last_end_ - began));
+  summary.set_seconds(absl::ToDoubleSeconds(*last_end_ - began));
+  HONE_RETURN_IF_ERROR(record_.StepTrained(summary, reply));
 
   if (!stopped_) {
     const bool evaluate = IsEvaluationDue(version(), version() == last_step_);
-    sampler_.SetVersion(version(), evaluate || version() < last_step_ ? &reply.weights() : nullptr);
+    const bool served = IsSampled(version()) && (evaluate || version() < last_step_);
+    sampler_.SetVersion(version(), served ? &reply.weights() : nullptr);
     if (evaluate) HONE_RETURN_IF_ERROR(BeginEvaluation());
     if (!evaluate) on_settled_();
     HONE_RETURN_IF_ERROR(TrainNext());
     sampler_.Dispatch();
   }
-  HONE_RETURN_IF_ERROR(record_.StepTrained(step.summary, reply.weights().version()));
-  for (const std::string& warning : checks_.Observe(step.summary, step.groups)) {
-    record_.Warn(warning);
+  if (!step.groups.empty()) {
+    for (const std::string& warning : checks_.Observe(summary, step.groups)) record_.Warn(warning);
   }
   if (stopped_) return absl::OkStatus();
   HONE_RETURN_IF_ERROR(IssueSteps());

@@ -23,18 +23,18 @@ class RlLoop final : public Loop {
   absl::Status OnBatchScored(const v1::BatchScored& reply) override;
   void Stop() override;
   bool done() const override { return trainer_ && version() >= last_step_ && !evaluator_.active(); }
+  int64_t ready_batches() const override { return cut_ - sent_step(); }
 
  private:
-  // From when its groups are issued until it is trained.
+  // From when its groups are issued until it is trained. An earlier attempt's has only `batch`.
   struct Step {
     std::vector<Group> groups;  // those that are scored; in the order of their ids once it is cut
     int64_t unfinished = 0;
-    // Once it is cut it has one of these: the batch that awaits its old log-probs, or the delivery.
-    std::optional<v1::Batch> unshipped;
-    std::optional<v1::BatchDelivery> delivery;
-    v1::StepSummary summary;
     int64_t first_cursor = 0;  // before its groups
     int64_t cursor = 0;        // after them
+    KeptBatch batch;
+    std::optional<v1::Batch> unscored;  // it is cut, and awaits its old log-probs
+    bool written = false;
   };
 
   int64_t LastOfBatch(int64_t step) const;
@@ -43,22 +43,26 @@ class RlLoop final : public Loop {
   absl::Status Issue(int64_t number, TaskFeed::Draw draw);
   absl::Status OnScored(int64_t number, Group group);
   absl::Status CutFinishedSteps();
-  absl::Status Ship(Step& step, v1::Batch batch) const;
+  absl::Status Write(Step& step, v1::Batch batch) const;
+  bool IsSampled(int64_t step) const;
   absl::Status BeginEvaluation();
   absl::Status TrainNext();
 
   const Sampling sampling_;
+  const std::filesystem::path batches_;
   TaskFeed feed_;
   LearningChecks checks_;
 
   // version() <= sent_step() <= cut_ <= issued_ <= last_step_
-  int64_t cut_ = version();
-  int64_t issued_ = version();
+  int64_t cut_ = version() + std::ssize(origin_.kept);
+  int64_t issued_ = cut_;
   int64_t last_step_ = TaskFeed::kEndless;
 
   std::map<int64_t, Step> steps_;
   std::optional<absl::Time> last_end_;  // of a step or an evaluation
-  int64_t next_group_id_ = position_.next_group_id;
+  int64_t next_group_id_ =
+      origin_.kept.empty() ? position_.next_group_id : origin_.kept.back().next_group_id;
+  int64_t next_uncut_id_ = next_group_id_;
 };
 
 }  // namespace hone

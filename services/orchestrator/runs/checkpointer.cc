@@ -49,6 +49,7 @@ Checkpointer::Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, con
       last_begun_(first_step) {
   for (const auto& [step, checkpoint] : ListCheckpoints(folder_)) {
     committed_.insert(step);
+    last_begun_ = std::max(last_begun_, step);
     if (IsMultiple(step, LoadSpec(checkpoint.spec()).value_or(spec).ckpt().keep_interval()))
       pinned_.insert(step);
   }
@@ -74,12 +75,15 @@ bool Checkpointer::IsDue(int64_t step, bool is_last) const {
 }
 
 absl::StatusOr<v1::SaveCheckpoint> Checkpointer::Begin(int64_t step,
-                                                       std::optional<RunPosition> position) {
+                                                       std::optional<RunPosition> position,
+                                                       int64_t trainer_epoch) {
   since_last_.Lap();
-  const fs::path partial = PartialPath(CheckpointPath(folder_, step));
+  // A trainer that was given up for lost may yet wake, and write to the folder that it was given.
+  const fs::path partial =
+      PartialPath(absl::StrCat(CheckpointPath(folder_, step).string(), ".", trainer_epoch));
   HONE_RETURN_IF_ERROR(MakeFolders(partial));
   last_begun_ = step;
-  pending_.push_back({step, position});
+  pending_.push_back({step, position, partial});
   v1::SaveCheckpoint command;
   command.set_shared_folder(partial.string());
   return command;
@@ -104,7 +108,7 @@ absl::Status Checkpointer::Complete(const CheckpointFolder& folder,
 absl::Status Checkpointer::Commit(const v1::CheckpointSaved& saved, const RunPosition& latest) {
   const Pending pending = pending_.front();
   pending_.pop_front();
-  const CheckpointFolder partial(PartialPath(CheckpointPath(folder_, pending.step)));
+  const CheckpointFolder partial(pending.partial);
   const absl::Status status = Complete(partial, saved, pending.position.value_or(latest));
   if (!status.ok()) {
     std::error_code ignored;
@@ -114,6 +118,13 @@ absl::Status Checkpointer::Commit(const v1::CheckpointSaved& saved, const RunPos
   committed_.insert(pending.step);
   Prune();
   return absl::OkStatus();
+}
+
+// The run's start stands in for the checkpoints that it does not have yet.
+int64_t Checkpointer::OldestFallback() const {
+  const v1::CheckpointSpec& ckpt = spec_.ckpt();
+  if (ckpt.weights_only() || std::ssize(committed_) < std::max(1, ckpt.keep_last())) return 0;
+  return *committed_.begin();
 }
 
 void Checkpointer::Prune() {
@@ -131,7 +142,7 @@ void Checkpointer::Prune() {
 void Checkpointer::Abandon() {
   std::error_code ignored;
   for (const Pending& pending : std::exchange(pending_, {}))
-    fs::remove_all(PartialPath(CheckpointPath(folder_, pending.step)), ignored);
+    fs::remove_all(pending.partial, ignored);
 }
 
 }  // namespace hone

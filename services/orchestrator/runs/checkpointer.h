@@ -25,18 +25,22 @@ class Checkpointer {
 
   bool IsDue(int64_t step, bool is_last) const;
   // Makes the folder for the trainer to fill. `position` is absent for a step still being trained.
-  absl::StatusOr<v1::SaveCheckpoint> Begin(int64_t step, std::optional<RunPosition> position);
+  absl::StatusOr<v1::SaveCheckpoint> Begin(int64_t step, std::optional<RunPosition> position,
+                                           int64_t trainer_epoch);
   // Takes the answer to the oldest Begin. `latest` stands in for an absent position.
   absl::Status Commit(const v1::CheckpointSaved& saved, const RunPosition& latest);
   // For when the trainer is lost.
   void Abandon();
 
   bool busy() const { return !pending_.empty(); }
+  // No recovery will start from before this step.
+  int64_t OldestFallback() const;
 
  private:
   struct Pending {
     int64_t step;
     std::optional<RunPosition> position;
+    std::filesystem::path partial;
   };
 
   absl::Status Complete(const CheckpointFolder& folder, const v1::CheckpointSaved& saved,

@@ -7,8 +7,11 @@
 #include "common/service/log.h"
 #include "common/spec/print.h"
 #include "common/spec/resolve.h"
+#include "common/transport/batch_transport.h"
 #include "google/protobuf/util/time_util.h"
+#include "services/orchestrator/runs/rewind.h"
 #include "services/orchestrator/runs/rollout_file.h"
+#include "services/orchestrator/runs/step_metrics.h"
 
 namespace hone {
 namespace {
@@ -19,95 +22,146 @@ constexpr int kWarningsListed = 32;
 
 }  // namespace
 
-absl::StatusOr<Rewound> Recorder::Begin(const std::filesystem::path& state_dir,
-                                        const Fingerprints& inputs, bool resume) {
-  HONE_RETURN_IF_ERROR(folder_.CheckIsOurs());
-  const bool has_checkpoints = !ListCheckpoints(CheckpointsOf(spec_)).empty();
-  if (std::error_code error;
-      !resume && (has_checkpoints || std::filesystem::exists(folder_.trace(), error))) {
-    return BadInput((has_checkpoints ? CheckpointsOf(spec_) : folder_.root()).string(),
-                    " already holds a run; pass --resume, or choose another output_dir");
-  }
+void RecallProgress(const Trace& trace, v1::Run& run) {
+  run.clear_last_step();
+  if (!trace.steps.empty()) *run.mutable_last_step() = trace.steps.back();
+  if (trace.evaluations.empty()) return;
+  *run.mutable_first_evaluation() = trace.evaluations.front();
+  *run.mutable_last_evaluation() = trace.evaluations.back();
+}
+
+Recorder::Recorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journal,
+                   Metrics& metrics)
+    : spec_(spec),
+      folder_(spec.output_dir()),
+      status_(status),
+      journal_(journal),
+      metrics_(metrics, spec.name()) {
+  if (spec.heartbeat().url().empty()) return;
+  pinger_.emplace(spec.heartbeat().url(), [this](const std::string& message) { Warn(message); });
+}
+
+absl::StatusOr<StartPoint> Recorder::Begin(const Fingerprints& inputs, StartMode mode) {
+  trace_.reset();
   // The spec of a run that is there is replaced only once this one is sure to begin.
   const std::string yaml = SpecToYaml(spec_);
   HONE_RETURN_IF_ERROR(folder_.Create(ReadFile(folder_.spec()).value_or(yaml)));
-  HONE_ASSIGN_OR_RETURN(state_lock_, FolderLock::Take(state_dir));
-  if (!spec_.ckpt().output_dir().empty()) {
-    HONE_ASSIGN_OR_RETURN(checkpoints_lock_, FolderLock::Take(CheckpointsOf(spec_)));
+  if (!spec_.ckpt().output_dir().empty() && checkpoints_lock_ == nullptr) {
+    HONE_ASSIGN_OR_RETURN(auto lock, FolderLock::Take(CheckpointsOf(spec_)));
     HONE_RETURN_IF_ERROR(ClaimCheckpoints(spec_));
+    checkpoints_lock_ = std::move(lock);
   }
-  HONE_ASSIGN_OR_RETURN(const Rewound rewound, Rewind(spec_, inputs));
+  HONE_ASSIGN_OR_RETURN(StartPoint start, ChooseStartPoint(spec_, inputs, mode, journal_));
+  const absl::Status rewound = Rewind(spec_, start);
+  for (const std::string& warning : start.warnings) Warn(warning);
+  HONE_RETURN_IF_ERROR(rewound);
   HONE_RETURN_IF_ERROR(folder_.Create(yaml));
-  const auto resumed = resume ? std::optional(rewound.position) : std::nullopt;
-  HONE_ASSIGN_OR_RETURN(journal_,
-                        Journal::Begin(state_dir / "journal.sqlite", spec_.name(), yaml, resumed));
-  const int64_t step = rewound.position.step;
-  HONE_ASSIGN_OR_RETURN(trace_, TraceWriter::Start(folder_.trace(), spec_, inputs,
-                                                   resume ? std::optional(step) : std::nullopt));
-  if (!rewound.checkpoint.empty()) HONE_RETURN_IF_ERROR(Recall(step));
-  for (const std::string& warning : rewound.warnings) Warn(warning);
+
+  std::optional<TraceWriter::Resume> resume;
+  if (mode == StartMode::kResume || start.continues || start.has_checkpoint) {
+    // Step 0 is evaluated again, since `ckpt.skip_progress` gives it other weights.
+    resume = {start.position.step,
+              start.continues || start.recorded_step > 0 ? start.recorded_step : -1};
+  }
+  HONE_ASSIGN_OR_RETURN(TraceWriter trace,
+                        TraceWriter::Start(folder_.trace(), spec_, inputs, resume));
+  HONE_RETURN_IF_ERROR(
+      journal_.Begin({yaml, start.continues ? std::nullopt : std::optional<RunOrigin>(start),
+                      start.position.step, start.Frontier(), start.recovers}));
+  trace_ = std::move(trace);
+  has_begun_ = true;
+  recorded_step_ = start.recorded_step;
+  if (resume) HONE_RETURN_IF_ERROR(Recall(start));
   if (Samples(spec_)) HONE_RETURN_IF_ERROR(MakeFolders(folder_.rollouts()));
-  return rewound;
+  return start;
 }
 
-absl::Status Recorder::Recall(int64_t step) {
-  LogInfo("going on from the checkpoint of step ", step);
+absl::Status Recorder::Recall(const StartPoint& start) {
+  const int64_t step = start.position.step;
+  if (start.has_checkpoint) LogInfo("going on from the checkpoint of step ", step);
   HONE_ASSIGN_OR_RETURN(const Trace trace, ReadTrace(folder_.trace()));
+  HONE_ASSIGN_OR_RETURN(const std::optional<JournalledRun> journalled, journal_.Read());
+  trained_tokens_ = 0;
   for (const v1::StepSummary& summary : trace.steps) trained_tokens_ += summary.trained_tokens();
-  status_.Update([&](v1::Run& run) {
-    if (!trace.steps.empty()) *run.mutable_last_step() = trace.steps.back();
-    run.mutable_last_step()->set_step(step);
-    run.set_resumed_step(step);
-    run.set_checkpoint_step(step);
-    if (trace.evaluations.empty()) return;
-    *run.mutable_first_evaluation() = trace.evaluations.front();
-    *run.mutable_last_evaluation() = trace.evaluations.back();
-  });
+  scores_.clear();
   for (const v1::Evaluation& evaluation : trace.evaluations)
     scores_[evaluation.step()] = EvaluationScore(evaluation, spec_.eval().metric());
+  status_.Update([&](v1::Run& run) {
+    RecallProgress(trace, run);
+    if (journalled && journalled->recoveries > 0) run.set_recoveries(journalled->recoveries);
+    run.clear_checkpoint_step();
+    run.clear_result_path();
+    if (!start.has_checkpoint) return;
+    run.mutable_last_step()->set_step(recorded_step_);
+    run.set_resumed_step(step);
+    run.set_checkpoint_step(step);
+  });
   return absl::OkStatus();
 }
 
-v1::Run Recorder::End(v1::RunState state, std::optional<v1::RunError> error) {
-  if (trained_tokens_ == 0 && status_.Get().last_step().step() > status_.Get().resumed_step()) {
+absl::Status Recorder::Sync() const {
+  HONE_RETURN_IF_ERROR(trace_->Sync());
+  return journal_.Sync();
+}
+
+void Recorder::ForgetBatchesThrough(int64_t step) {
+  if (!TrainsOnSamples(spec_) || !journal_.ForgetBatchesThrough(step).ok()) return;
+  KeepOnlyBatches(folder_.batches(), step + 1, std::numeric_limits<int64_t>::max());
+}
+
+v1::Run Recorder::Ended(v1::RunState state, std::optional<v1::RunError> error) {
+  if (has_begun_ && trained_tokens_ == 0 &&
+      status_.Get().last_step().step() > status_.Get().resumed_step()) {
     Warn(absl::StrCat("no step trained on any token, so the model has learned nothing: a group ",
                       "needs completions with different rewards; see ",
                       folder_.rollouts().string()));
   }
   v1::Run run = status_.Get();
   run.set_state(state);
+  run.clear_waiting_for();
+  run.clear_workers();
   *run.mutable_end_time() = TimeUtil::GetCurrentTime();
   if (error) *run.mutable_error() = *std::move(error);
-
-  absl::Status recorded;
-  if (journal_ != nullptr) recorded.Update(journal_->End(StateWord(state)));
-  if (trace_) {
-    recorded.Update(trace_->Finish(run));
-    folder_.RemoveWorkInProgress();
-  }
-  journal_.reset();
-  if (!recorded.ok() && !run.has_error()) {
-    run.set_state(v1::RUN_STATE_FAILED);
-    run.mutable_error()->set_message(recorded.message());
-  }
-  if (run.has_error()) LogError(run.error().message());
-  LogInfo("the run ", StateWord(run.state()), " after ", run.last_step().step(), " steps");
-  status_.Update([&](v1::Run& published) { published = run; });
   return run;
+}
+
+// The journal has the last word. After a crash before it, the run is recovered and ends again.
+absl::Status Recorder::Store(const v1::Run& ended) {
+  if (has_begun_) folder_.RemoveWorkInProgress();
+  absl::Status traced = trace_ ? trace_->Finish(ended) : absl::OkStatus();
+  if (trace_ && traced.ok()) traced = trace_->Sync();
+  trace_.reset();
+  if (!traced.ok() && !ended.has_error()) return traced;
+  HONE_RETURN_IF_ERROR(journal_.End(ended));
+  // Without a result, a resume needs the batches.
+  const bool replayable = TrainsOnSamples(spec_) && !ended.has_result_path() &&
+                          ended.state() != v1::RUN_STATE_SUCCEEDED && ended.last_step().step() > 0;
+  if (!has_begun_ || replayable) return absl::OkStatus();
+  journal_.ForgetBatchesThrough(recorded_step_).IgnoreError();
+  std::error_code ignored;
+  std::filesystem::remove_all(folder_.batches(), ignored);
+  return absl::OkStatus();
+}
+
+void Recorder::Publish(const v1::Run& ended) {
+  pinger_.reset();
+  if (ended.has_error()) LogError(ended.error().message());
+  LogInfo("the run ", StateWord(ended.state()), " after ", ended.last_step().step(), " steps");
+  status_.Update([&](v1::Run& published) { published = ended; });
 }
 
 absl::Status Recorder::GroupsIssued(int64_t step, std::span<const Group> groups, int64_t cursor) {
   LogDebug("step ", step, ": issued ", groups.size(), " groups");
-  return journal_->GroupsIssued(step, groups, cursor);
+  return journal_.GroupsIssued(step, groups, cursor);
 }
 
 absl::Status Recorder::BatchCut(int64_t step, std::span<const Group> groups) {
-  return journal_->BatchCut(step, groups);
+  return journal_.BatchCut(step, groups);
 }
 
 absl::Status Recorder::RowsBatched(int64_t step, int64_t cursor) {
-  HONE_RETURN_IF_ERROR(journal_->GroupsIssued(step, {}, cursor));
-  return journal_->BatchCut(step, {});
+  HONE_RETURN_IF_ERROR(journal_.GroupsIssued(step, {}, cursor));
+  return journal_.BatchCut(step, {});
 }
 
 absl::Status Recorder::BatchShipped(int64_t step, std::span<const Group> groups) {
@@ -116,12 +170,22 @@ absl::Status Recorder::BatchShipped(int64_t step, std::span<const Group> groups)
                              RolloutLines(groups, /*with_advantages=*/true));
 }
 
-absl::Status Recorder::StepTrained(const v1::StepSummary& summary,
-                                   const v1::WeightVersion& version) {
-  HONE_RETURN_IF_ERROR(journal_->BatchTrained(version));
+absl::Status Recorder::StepTrained(const v1::StepSummary& summary, const v1::BatchTrained& reply) {
+  const bool is_new = summary.step() > recorded_step_;
+  const int64_t split = reply.metrics().micro_batch_tokens();
+  HONE_RETURN_IF_ERROR(journal_.BatchTrained(reply.weights().version(), split, is_new));
+  if (split > 0) {
+    Warn(absl::StrCat("step ", summary.step(), ": the trainer ran out of memory, so a micro-batch ",
+                      "now holds up to ", split, " tokens"));
+  }
+  metrics_.Counter("hone_run_replayed_steps_total", "Steps taken again in a recovery.")
+      .Increment(is_new ? 0 : 1);
+  if (pinger_) pinger_->Ping();
+  if (!is_new) return absl::OkStatus();
   HONE_RETURN_IF_ERROR(trace_->Step(summary));
+  recorded_step_ = summary.step();
   trained_tokens_ += summary.trained_tokens();
-  ExportMetrics(summary);
+  ExportStep(summary, TrainsOnSamples(spec_), metrics_);
   status_.Update([&](v1::Run& run) { *run.mutable_last_step() = summary; });
   if (summary.step() % spec_.log().interval() == 0) {
     const std::string measures =
@@ -133,26 +197,6 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary,
                             summary.tokens(), summary.seconds()));
   }
   return absl::OkStatus();
-}
-
-void Recorder::ExportMetrics(const v1::StepSummary& summary) {
-  metrics_.Counter("hone_run_steps_total", "Optimizer steps finished.").Increment();
-  metrics_.Gauge("hone_run_step_seconds", "The last step's wall time.").Set(summary.seconds());
-  metrics_.Gauge("hone_run_loss", "The last step's loss.").Set(summary.loss());
-  if (!TrainsOnSamples(spec_)) return;
-  metrics_.Counter("hone_run_sampled_tokens_total", "Tokens sampled for finished steps.")
-      .Increment(summary.tokens());
-  metrics_.Counter("hone_run_skipped_groups_total", "Groups left out of their batch.")
-      .Increment(summary.skipped_groups());
-  metrics_.Counter("hone_run_skipped_prompts_total", "Prompts passed over for being too long.")
-      .Increment(summary.skipped_prompts());
-  metrics_.Counter("hone_run_unscored_samples_total", "Samples that got no reward.")
-      .Increment(summary.unscored_samples());
-  metrics_.Gauge("hone_run_reward", "The last step's mean reward.").Set(summary.reward());
-  metrics_.Gauge("hone_run_mismatch_kl", "The last step's gap between sampler and trainer.")
-      .Set(summary.mismatch_kl());
-  metrics_.Gauge("hone_run_staleness_steps", "The age of the oldest weights in the last batch.")
-      .Set(summary.staleness());
 }
 
 absl::Status Recorder::EvaluationSampled(int64_t step, std::span<const Group> groups) {

@@ -10,34 +10,39 @@
 #include "common/artifacts/trace.h"
 #include "common/service/metrics.h"
 #include "services/orchestrator/runs/checkpointer.h"
-#include "services/orchestrator/runs/journal.h"
-#include "services/orchestrator/runs/rewind.h"
+#include "services/orchestrator/runs/pinger.h"
 #include "services/orchestrator/runs/run_status.h"
-#include "services/orchestrator/sampling/run_record.h"
+#include "services/orchestrator/runs/start_point.h"
 
 namespace hone {
 
+// Shows in `run` how far its trace has got.
+void RecallProgress(const Trace& trace, v1::Run& run);
+
+// It lasts through all attempts. Only Warn may be called from another thread.
 class Recorder final : public RunRecord {
  public:
-  Recorder(const v1::RunSpec& spec, RunStatus& status, Metrics& metrics)
-      : spec_(spec), folder_(spec.output_dir()), status_(status), metrics_(metrics) {}
+  Recorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journal, Metrics& metrics);
 
-  // Makes the run folder and the journal. A run that is already there is taken back to its
-  // checkpoint with `resume`, and refused without.
-  absl::StatusOr<Rewound> Begin(const std::filesystem::path& state_dir, const Fingerprints& inputs,
-                                bool resume);
+  // Begins an attempt: makes the run folder, or takes it and the journal back to where that starts.
+  absl::StatusOr<StartPoint> Begin(const Fingerprints& inputs, StartMode mode);
+  bool has_begun() const { return has_begun_; }
   const Scores& scores() const { return scores_; }
-  // Call it before a checkpoint is committed, whose steps the trace must not lose.
-  absl::Status SyncTrace() const { return trace_->Sync(); }
+  RunMetrics& metrics() { return metrics_; }
+  // Call it before a checkpoint is committed, whose steps the trace and the journal must not lose.
+  absl::Status Sync() const;
+  void ForgetBatchesThrough(int64_t step);
 
-  // Records the final state, whether or not Begin worked, and returns the run as published.
-  v1::Run End(v1::RunState state, std::optional<v1::RunError> error);
+  // The run with its final state, which is neither stored nor published yet.
+  v1::Run Ended(v1::RunState state, std::optional<v1::RunError> error);
+  absl::Status Store(const v1::Run& ended);
+  void Publish(const v1::Run& ended);
 
   absl::Status GroupsIssued(int64_t step, std::span<const Group> groups, int64_t cursor) override;
   absl::Status BatchCut(int64_t step, std::span<const Group> groups) override;
   absl::Status BatchShipped(int64_t step, std::span<const Group> groups) override;
-  absl::Status StepTrained(const v1::StepSummary& summary,
-                           const v1::WeightVersion& version) override;
+  absl::Status StepTrained(const v1::StepSummary& summary, const v1::BatchTrained& reply) override;
+  absl::Status BatchKept(const KeptBatch& batch) override { return journal_.BatchKept(batch); }
   absl::Status RowsBatched(int64_t step, int64_t cursor) override;
   absl::Status EvaluationSampled(int64_t step, std::span<const Group> groups) override;
   absl::Status Evaluated(const v1::Evaluation& evaluation) override;
@@ -46,20 +51,21 @@ class Recorder final : public RunRecord {
   void Warn(const std::string& message) override;
 
  private:
-  absl::Status Recall(int64_t step);
-  void ExportMetrics(const v1::StepSummary& summary);
+  absl::Status Recall(const StartPoint& start);
 
   const v1::RunSpec& spec_;
   const RunFolder folder_;
   RunStatus& status_;
-  Metrics& metrics_;
-  std::unique_ptr<FolderLock> state_lock_;
+  RunJournal& journal_;
+  RunMetrics metrics_;
   std::unique_ptr<FolderLock> checkpoints_lock_;
-  std::unique_ptr<Journal> journal_;
   std::optional<TraceWriter> trace_;
+  bool has_begun_ = false;
+  int64_t recorded_step_ = 0;
   std::optional<double> first_token_time_;
   int64_t trained_tokens_ = 0;
   Scores scores_;
+  std::optional<Pinger> pinger_;
 };
 
 }  // namespace hone

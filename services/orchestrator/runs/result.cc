@@ -10,8 +10,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path Staged(const v1::RunSpec& spec, const fs::path& target) {
-  return RunFolder(spec.output_dir()).staging() / target.filename();
+fs::path Staged(const v1::RunSpec& spec, int64_t trainer_epoch, const fs::path& target) {
+  return RunFolder(spec.output_dir()).staging() / absl::StrCat(trainer_epoch) / target.filename();
 }
 
 // Such as a model card.
@@ -29,21 +29,22 @@ absl::Status KeepUsersFiles(const fs::path& earlier, const fs::path& staged) try
 
 }  // namespace
 
-absl::StatusOr<v1::ExportResult> BeginResult(const v1::RunSpec& spec) {
+absl::StatusOr<v1::ExportResult> BeginResult(const v1::RunSpec& spec, int64_t trainer_epoch) {
   const RunFolder folder(spec.output_dir());
   v1::ExportResult command;
-  command.set_shared_folder(Staged(spec, folder.result(spec)).string());
+  command.set_shared_folder(Staged(spec, trainer_epoch, folder.result(spec)).string());
   HONE_RETURN_IF_ERROR(MakeFolders(command.shared_folder()));
   if (!spec.ckpt().weights().save_merged()) return command;
-  command.set_merged_folder(Staged(spec, folder.merged()).string());
+  command.set_merged_folder(Staged(spec, trainer_epoch, folder.merged()).string());
   HONE_RETURN_IF_ERROR(MakeFolders(command.merged_folder()));
   return command;
 }
 
-absl::StatusOr<fs::path> CommitResult(const v1::RunSpec& spec, const Tokenizer* tokenizer) {
+absl::StatusOr<fs::path> CommitResult(const v1::RunSpec& spec, int64_t trainer_epoch,
+                                      const Tokenizer* tokenizer) {
   const RunFolder folder(spec.output_dir());
   for (const fs::path& target : {folder.merged(), folder.result(spec)}) {
-    const fs::path staged = Staged(spec, target);
+    const fs::path staged = Staged(spec, trainer_epoch, target);
     std::error_code error;
     if (!fs::exists(staged, error)) continue;
     if (tokenizer != nullptr) HONE_RETURN_IF_ERROR(tokenizer->Save(staged));

@@ -9,10 +9,10 @@
 
 namespace hone {
 
-absl::StatusOr<v1::ExportResult> BeginResult(const v1::RunSpec& spec);
+absl::StatusOr<v1::ExportResult> BeginResult(const v1::RunSpec& spec, int64_t trainer_epoch);
 
 // Adds the tokenizer, if there is one, and replaces any earlier result. Returns its folder.
-absl::StatusOr<std::filesystem::path> CommitResult(const v1::RunSpec& spec,
+absl::StatusOr<std::filesystem::path> CommitResult(const v1::RunSpec& spec, int64_t trainer_epoch,
                                                    const Tokenizer* tokenizer);
 
 }  // namespace hone

@@ -1,3 +1,4 @@
+// The driver while all goes well.
 #include "services/orchestrator/runs/run_driver.h"
 
 #include <cmath>
@@ -8,24 +9,13 @@
 #include "common/spec/trained_layout.h"
 #include "services/orchestrator/loop/eval_loop.h"
 #include "services/orchestrator/rl/rl_loop.h"
-#include "services/orchestrator/runs/result.h"
 #include "services/orchestrator/sft/sft_loop.h"
 
 namespace hone {
 namespace {
 
-// How often leases and deadlines are looked at when nothing happens.
-constexpr absl::Duration kTick = absl::Seconds(1);
-// It covers the step that the trainer may be in.
-constexpr double kExportSeconds = 900;
-constexpr int64_t kDivergedSteps = 5;
-
-v1::RunError Blame(const Worker& worker, std::string_view what) {
-  v1::RunError error;
-  error.set_message(absl::StrCat(worker.Describe(), " ", what));
-  error.set_worker(worker.name);
-  return error;
-}
+// How often deadlines and gauges are looked at when nothing happens.
+constexpr double kTickSeconds = 0.25;
 
 std::string NotSaved(int64_t step, const absl::Status& why) {
   return absl::StrCat("the checkpoint of step ", step,
@@ -34,38 +24,37 @@ std::string NotSaved(int64_t step, const absl::Status& why) {
 
 }  // namespace
 
-v1::RunError ToRunError(const absl::Status& status) {
-  v1::RunError error;
-  error.set_message(status.message());
-  error.set_bad_input(IsBadInput(status));
-  return error;
-}
-
-RunDriver::RunDriver(const RunParts& parts, DriverOptions options)
+RunDriver::RunDriver(const RunParts& parts, int64_t attempt,
+                     const std::optional<v1::RunError>& loss)
     : spec_(parts.spec),
+      options_(parts.options),
       inputs_(parts.inputs),
       start_(parts.start),
-      restores_(!start_.checkpoint.empty() || !StartsAsBase(spec_)),
-      options_(options),
+      wishes_(parts.wishes),
+      attempt_(attempt),
+      restores_(start_.has_checkpoint || !StartsAsBase(spec_)),
       inbox_(parts.inbox),
-      pool_(parts.pool),
+      crew_(parts.crew),
       recorder_(parts.recorder),
       status_(parts.status),
+      roster_(options_, Samples(spec_), loss),
       checkpointer_(spec_, inputs_, recorder_.scores(), start_.position.step),
-      sampler_(spec_, inputs_,
-               {std::bind_front(&WorkerPool::Send, &pool_),
-                [&inbox = inbox_](Callback callback) { inbox.Push(std::move(callback)); },
-                parts.code.judge(), parts.code.environments()},
-               recorder_) {
-  LoopContext context = {spec_,
-                         inputs_,
-                         recorder_,
-                         sampler_,
-                         std::bind_front(&WorkerPool::Send, &pool_),
-                         [this] { SaveIfDue(/*is_last=*/false); },
-                         {start_.position, recorder_.scores().contains(start_.position.step),
-                          restores_, start_.rebatched}};
-  if (options.evaluate) {
+      sampler_(
+          spec_, inputs_,
+          {std::bind_front(&WorkerPool::Crew::Send, &crew_),
+           [&inbox = inbox_, attempt](Callback call) { inbox.Push({attempt, std::move(call)}); },
+           parts.code.judge(), parts.code.environments()},
+          recorder_) {
+  LoopContext context = {
+      spec_,
+      inputs_,
+      recorder_,
+      sampler_,
+      std::bind_front(&WorkerPool::Crew::Send, &crew_),
+      [this] { SaveIfDue(/*is_last=*/false); },
+      {start_.position, restores_, start_.rebatched, start_.recorded_step,
+       recorder_.scores().contains(start_.recorded_step), start_.kept, start_.splits}};
+  if (options_.evaluate) {
     loop_ = std::make_unique<EvalLoop>(std::move(context));
   } else if (TrainsOnSamples(spec_)) {
     loop_ = std::make_unique<RlLoop>(std::move(context));
@@ -74,40 +63,60 @@ RunDriver::RunDriver(const RunParts& parts, DriverOptions options)
   }
 }
 
-v1::Run RunDriver::Drive() {
-  for (const std::string& warning : inputs_.warnings) recorder_.Warn(warning);
+AttemptEnd RunDriver::Drive() {
   if (const absl::Status started = loop_->Start(); !started.ok()) Fail(ToRunError(started));
-  while (!outcome_ || exporting_ || checkpointer_.busy()) {
-    auto item = inbox_.Pop(kTick);
-    if (item && std::holds_alternative<CancelRequest>(*item)) {
-      Stop(v1::RUN_STATE_CANCELLED);
-    } else if (item && std::holds_alternative<Callback>(*item)) {
-      // What the user's code says of abandoned work cannot change how the run ended.
-      const absl::Status called = std::get<Callback>(*item)();
-      if (!called.ok() && !outcome_) Fail(ToRunError(called));
-    } else if (item) {
-      WorkerNews& news = std::get<WorkerNews>(*item);
-      const absl::Status handled = Handle(news.worker, std::move(news.event));
-      if (!handled.ok()) Fail(ToRunError(handled));
+  while (!end_ || exporting_ || checkpointer_.busy()) {
+    if (std::optional<Letter> letter = inbox_.Pop(absl::Seconds(kTickSeconds))) {
+      if (letter->attempt == attempt_) Open(*std::move(letter));
     }
-    if (loop_->done()) Stop(v1::RUN_STATE_SUCCEEDED);
+    if (!end_ && loop_->done()) Finish(v1::RUN_STATE_SUCCEEDED);
+    ObeyWishes();
+    ReleaseDrainedServers();
     CheckDeadlines();
+    Show();
   }
-  return recorder_.End(error_ ? v1::RUN_STATE_FAILED : *outcome_, error_);
+  return *end_;
+}
+
+void RunDriver::Open(Letter letter) {
+  if (const Callback* callback = std::get_if<Callback>(&letter.content)) {
+    // What the user's code says of abandoned work cannot change how the run ended.
+    if (const absl::Status called = (*callback)(); !called.ok() && !end_) Fail(ToRunError(called));
+    return;
+  }
+  WorkerNews& news = std::get<WorkerNews>(letter.content);
+  if (news.kind == WorkerNews::Kind::kJoined) {
+    roster_.Add(news.worker);
+    roster_changed_ = true;
+  } else if (!roster_.Has(news.worker.lease)) {
+    return;
+  } else if (news.kind == WorkerNews::Kind::kReleased) {
+    RemoveServer(news.worker, Blame(news.worker, "went to another run"));
+  } else if (news.kind == WorkerNews::Kind::kLost) {
+    OnLost(news);
+  } else if (const absl::Status handled = Handle(news.worker, std::move(news.event));
+             !handled.ok()) {
+    Fail(ToRunError(handled));
+  }
 }
 
 absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
   const bool from_trainer = trainer_ && trainer_->lease == worker.lease;
   if (event.has_run_loaded()) return OnLoaded(worker, event.run_loaded());
-  if (event.has_failure()) {
-    OnLost(worker, event.failure());
+  if (event.has_draining() && worker.trains()) {
+    HandOver(Blame(worker, "was told to stop"));
+  } else if (event.has_draining()) {
+    roster_.Drain(worker.lease);
+    sampler_.DrainServer(worker.lease);
   } else if (event.has_group_finished()) {
+    last_servers_lost_ = 0;
     return sampler_.OnGroupFinished(worker.lease, std::move(*event.mutable_group_finished()));
   } else if (event.has_turn_finished()) {
+    last_servers_lost_ = 0;
     return sampler_.OnTurnFinished(worker.lease, event.turn_finished());
   } else if (event.has_weights_updated()) {
     sampler_.OnWeightsUpdated(worker.lease, event.weights_updated());
-  } else if (event.has_training_restored() && worker.role == v1::WORKER_ROLE_TRAINER && !trainer_) {
+  } else if (event.has_training_restored() && worker.trains() && !trainer_) {
     return OnTrainerReady(worker, event.training_restored().weights());
   } else if (event.has_batch_trained() && from_trainer) {
     return OnTrained(event.batch_trained());
@@ -127,29 +136,34 @@ absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
 
 absl::Status RunDriver::OnLoaded(const Worker& worker, const v1::RunLoaded& loaded) {
   LogInfo(worker.Describe(), " has loaded the model: ", loaded.device());
-  if (outcome_) return absl::OkStatus();
-  const bool is_trainer = worker.role == v1::WORKER_ROLE_TRAINER;
-  status_.Update([&](v1::Run& run) {
-    if (!is_trainer || !TrainsOnSamples(spec_)) run.set_state(v1::RUN_STATE_RUNNING);
-    if (is_trainer || options_.evaluate) run.set_device(loaded.device());
-    if (is_trainer && loaded.has_peak_flops()) run.set_peak_flops(loaded.peak_flops());
-  });
-  if (!is_trainer) {
+  if (end_) return absl::OkStatus();
+  running_ |= !worker.trains() || !TrainsOnSamples(spec_);
+  if (worker.trains() || options_.evaluate) {
+    status_.Update([&](v1::Run& run) {
+      run.set_device(loaded.device());
+      if (worker.trains() && loaded.has_peak_flops()) run.set_peak_flops(loaded.peak_flops());
+    });
+  }
+  if (!worker.trains()) {
     sampler_.AddServer(worker.lease);
     return absl::OkStatus();
   }
   if (!restores_) return OnTrainerReady(worker, {});
   v1::WorkerCommand command;
-  command.mutable_restore_training()->set_step(start_.position.step);
-  if (!start_.checkpoint.empty())
-    command.mutable_restore_training()->set_shared_folder(start_.checkpoint.string());
-  pool_.Send(worker.lease, std::move(command));
+  v1::RestoreTraining& restore = *command.mutable_restore_training();
+  restore.set_step(start_.position.step);
+  restore.set_skip_optimizer(start_.skips_optimizer);
+  if (start_.has_checkpoint) restore.set_shared_folder(start_.checkpoint.string());
+  crew_.Send(worker.lease, std::move(command));
   return absl::OkStatus();
 }
 
 absl::Status RunDriver::OnTrainerReady(const Worker& worker, const v1::PublishedWeights& weights) {
-  if (outcome_) return absl::OkStatus();
+  if (end_) return absl::OkStatus();
   trainer_ = worker;
+  if (start_.recorded_step > start_.position.step) {
+    LogInfo("replaying steps ", start_.position.step + 1, " to ", start_.recorded_step);
+  }
   return loop_->SetTrainer(worker.lease, weights);
 }
 
@@ -157,7 +171,7 @@ absl::Status RunDriver::OnTrained(const v1::BatchTrained& trained) {
   const int64_t step = trained.weights().version().step();
   failed_steps_in_a_row_ =
       std::isfinite(trained.metrics().grad_norm()) ? 0 : failed_steps_in_a_row_ + 1;
-  if (failed_steps_in_a_row_ == 1) {
+  if (failed_steps_in_a_row_ == 1 && step > start_.recorded_step) {
     recorder_.Warn(
         absl::StrCat("step ", step, ": the gradient is not finite, so it was not applied"));
   }
@@ -175,105 +189,67 @@ void RunDriver::SaveIfDue(bool is_last) {
   if (failed_steps_in_a_row_ > 0 && !is_last) return;
   if (!trainer_ || !checkpointer_.IsDue(step, is_last)) return;
   const auto position = step == loop_->version() ? std::optional(loop_->position()) : std::nullopt;
-  absl::StatusOr<v1::SaveCheckpoint> save = checkpointer_.Begin(step, position);
+  absl::StatusOr<v1::SaveCheckpoint> save = checkpointer_.Begin(step, position, trainer_->lease);
   if (!save.ok()) return recorder_.Warn(NotSaved(step, save.status()));
   v1::WorkerCommand command;
   *command.mutable_save_checkpoint() = *std::move(save);
-  pool_.Send(trainer_->lease, std::move(command));
+  crew_.Send(trainer_->lease, std::move(command));
 }
 
 void RunDriver::OnSaved(const v1::CheckpointSaved& saved) {
   const int64_t step = saved.version().step();
-  recorder_.SyncTrace().IgnoreError();  // the weights matter more
+  recorder_.Sync().IgnoreError();  // the weights matter more
   const absl::Status committed = checkpointer_.Commit(saved, loop_->position());
   if (!committed.ok()) return recorder_.Warn(NotSaved(step, committed));
   LogInfo("saved the checkpoint of step ", step);
   status_.Update([&](v1::Run& run) { run.set_checkpoint_step(step); });
+  recorder_.ForgetBatchesThrough(checkpointer_.OldestFallback());
 }
 
-void RunDriver::OnLost(const Worker& worker, const v1::WorkerFailure& failure) {
-  v1::RunError error = Blame(worker, absl::StrCat("was lost: ", failure.message()));
-  if (failure.bad_input()) {
-    error.set_message(failure.message());
-    error.set_bad_input(true);
+std::string RunDriver::WaitingFor() const {
+  if (roster_.LacksTrainer()) {
+    const bool both = roster_.LacksServer() && options_.submitted && !since_cancel_;
+    return both ? "a trainer and a rollout server" : "a trainer";
   }
-  if (worker.role == v1::WORKER_ROLE_TRAINER) {
-    // Its weights and optimizer state went with it.
-    trainer_.reset();
-    exporting_ = false;
-    checkpointer_.Abandon();
-    return Fail(error);
+  if (trainer_ && loop_->version() < start_.recorded_step) {
+    return absl::StrCat("the replay of steps ", start_.position.step + 1, " to ",
+                        start_.recorded_step);
   }
-  sampler_.RemoveServer(worker.lease);
-  if (outcome_) return;
-  if (failure.bad_input()) return Fail(error);
-  last_rollout_loss_ = error;
-  since_rollout_loss_.Lap();
-  if (pool_.Has(v1::WORKER_ROLE_ROLLOUT) || options_.rejoin_seconds > 0) {
-    recorder_.Warn(absl::StrCat(error.message(), "; its groups go to another server"));
-  }
+  return roster_.LacksServer() && !end_ && !since_cancel_ ? "a rollout server" : "";
 }
 
-bool RunDriver::Needs(v1::WorkerRole role) const {
-  return role == v1::WORKER_ROLE_ROLLOUT ? Samples(spec_) : !options_.evaluate;
-}
-
-void RunDriver::CheckDeadlines() {
-  if (outcome_ && (exporting_ || checkpointer_.busy()) && since_stop_.seconds() > kExportSeconds) {
-    exporting_ = false;
-    checkpointer_.Abandon();
-    Fail(Blame(*trainer_, absl::StrCat("did not export the weights in ", kExportSeconds, " s")));
-  }
-  if (!outcome_ && last_rollout_loss_ && !pool_.Has(v1::WORKER_ROLE_ROLLOUT) &&
-      since_rollout_loss_.seconds() >= options_.rejoin_seconds) {
-    Fail(*last_rollout_loss_);
-  }
-  for (const v1::WorkerRole role : {v1::WORKER_ROLE_TRAINER, v1::WORKER_ROLE_ROLLOUT}) {
-    if (!Needs(role)) continue;
-    if (outcome_ || pool_.HasEverHad(role) || since_start_.seconds() < options_.join_seconds) {
-      continue;
+void RunDriver::Show() {
+  // A run that its operator started is never queued, and does not go back to starting.
+  const bool started = running_ || (attempt_ > 1 && !options_.submitted);
+  v1::RunState state = started ? v1::RUN_STATE_RUNNING : v1::RUN_STATE_STARTING;
+  if (options_.submitted && roster_.LacksTrainer()) state = v1::RUN_STATE_QUEUED;
+  if (since_cancel_) state = v1::RUN_STATE_CANCELLING;
+  const bool new_names = std::exchange(roster_changed_, false) && options_.submitted;
+  if (std::pair now(state, WaitingFor()); !IsEnding() || state == v1::RUN_STATE_CANCELLING) {
+    if (new_names || shown_ != now) {
+      status_.Update([&](v1::Run& run) {
+        run.set_state(state);
+        now.second.empty() ? run.clear_waiting_for() : run.set_waiting_for(now.second);
+        if (new_names) SetWorkers(roster_.Names(), run);
+      });
     }
-    Fail(ToRunError(absl::DeadlineExceededError(
-        absl::StrCat("no ", role == v1::WORKER_ROLE_TRAINER ? "trainer" : "rollout server",
-                     " registered within ", options_.join_seconds, " s"))));
+    shown_ = std::move(now);
   }
-  pool_.ExpireLeases();
-}
 
-void RunDriver::Fail(v1::RunError error) {
-  if (!error_) error_ = std::move(error);
-  Stop(v1::RUN_STATE_FAILED);
-}
-
-void RunDriver::Stop(v1::RunState state) {
-  if (outcome_) return;
-  outcome_ = state;
-  since_stop_.Lap();
-  loop_->Stop();
-  sampler_.Stop();
-  if (state == v1::RUN_STATE_CANCELLED) {
-    LogInfo("cancelling the run");
-    status_.Update([](v1::Run& run) { run.set_state(v1::RUN_STATE_CANCELLING); });
-  }
-  if (!trainer_ || loop_->sent_step() == 0 || failed_steps_in_a_row_ >= kDivergedSteps) return;
-  SaveIfDue(/*is_last=*/true);
-  absl::StatusOr<v1::ExportResult> request =
-      options_.discard_result ? v1::ExportResult() : BeginResult(spec_);
-  if (!request.ok()) return Fail(ToRunError(request.status()));
-  v1::WorkerCommand command;
-  *command.mutable_export_result() = *std::move(request);
-  pool_.Send(trainer_->lease, std::move(command));
-  exporting_ = true;
-}
-
-absl::Status RunDriver::OnExported(const v1::ResultExported& exported) {
-  exporting_ = false;
-  if (options_.discard_result) return absl::OkStatus();
-  HONE_ASSIGN_OR_RETURN(const std::filesystem::path result,
-                        CommitResult(spec_, inputs_.tokenizer.get()));
-  LogInfo("the weights of step ", exported.version().step(), " are in ", result.string());
-  status_.Update([&](v1::Run& run) { run.set_result_path(result.string()); });
-  return absl::OkStatus();
+  if (since_gauges_.seconds() < kTickSeconds) return;
+  since_gauges_.Lap();
+  RunMetrics& metrics = recorder_.metrics();
+  metrics.Gauge("hone_run_ready_batches", "Batches that wait for the trainer.")
+      .Set(loop_->ready_batches());
+  if (!Samples(spec_)) return;
+  metrics.Gauge("hone_run_waiting_groups", "Groups that wait for a server or for newer weights.")
+      .Set(sampler_.schedule().waiting_count());
+  metrics.Gauge("hone_run_sampling_groups", "Groups on a rollout server.")
+      .Set(sampler_.schedule().running_count());
+  metrics.Gauge("hone_run_scoring_groups", "Groups that wait for their rewards.")
+      .Set(sampler_.scoring_count());
+  metrics.Gauge("hone_run_weight_sync_seconds", "How long all servers took to get new weights.")
+      .Set(sampler_.sync_seconds());
 }
 
 }  // namespace hone

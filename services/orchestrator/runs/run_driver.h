@@ -1,41 +1,29 @@
-// Takes one run from its start to its final state: feeds its loop with the workers' news,
-// decides what a lost worker means, and saves a checkpoint and the result however the run ends.
+// Drives one attempt at a run: feeds its loop with the workers' news, decides what a lost worker
+// means, and saves a checkpoint and the result however the run ends.
 #pragma once
 
 #include <optional>
-#include <variant>
+#include <string>
 
 #include "common/base/stopwatch.h"
-#include "common/service/mailbox.h"
 #include "services/orchestrator/data/run_inputs.h"
 #include "services/orchestrator/loop/loop.h"
 #include "services/orchestrator/rewards/user_code.h"
 #include "services/orchestrator/runs/recorder.h"
-#include "services/orchestrator/runs/run_status.h"
+#include "services/orchestrator/runs/roster.h"
 #include "services/orchestrator/workers/worker_pool.h"
 
 namespace hone {
 
-struct CancelRequest {};
-using RunInbox = Mailbox<std::variant<CancelRequest, WorkerNews, Callback>>;
-
-struct DriverOptions {
-  // How long a run goes without a worker that it needs:
-  double join_seconds = 120;    // for the first of each role
-  double rejoin_seconds = 120;  // after losing the last rollout server
-  bool discard_result = false;
-  bool evaluate = false;  // and do not train
-};
-
-v1::RunError ToRunError(const absl::Status& status);
-
 // All must outlive the driver.
 struct RunParts {
   const v1::RunSpec& spec;
+  const RunOptions& options;
   const RunInputs& inputs;
-  const Rewound& start;
+  const StartPoint& start;
+  const Wishes& wishes;
   RunInbox& inbox;
-  WorkerPool& pool;
+  WorkerPool::Crew& crew;
   UserCode& code;
   Recorder& recorder;
   RunStatus& status;
@@ -43,50 +31,72 @@ struct RunParts {
 
 class RunDriver {
  public:
-  RunDriver(const RunParts& parts, DriverOptions options);
+  // `loss` is what ended the attempt before, if a worker did.
+  RunDriver(const RunParts& parts, int64_t attempt, const std::optional<v1::RunError>& loss);
 
-  // Returns the run once it has ended.
-  v1::Run Drive();
+  AttemptEnd Drive();
 
  private:
+  static constexpr int64_t kDivergedSteps = 5;
+
+  // run_driver.cc
+  void Open(Letter letter);
   absl::Status Handle(const Worker& worker, v1::WorkerEvent event);
   absl::Status OnLoaded(const Worker& worker, const v1::RunLoaded& loaded);
   absl::Status OnTrainerReady(const Worker& worker, const v1::PublishedWeights& weights);
-  void OnLost(const Worker& worker, const v1::WorkerFailure& failure);
-  absl::Status OnExported(const v1::ResultExported& exported);
   absl::Status OnTrained(const v1::BatchTrained& trained);
   void SaveIfDue(bool is_last);
   void OnSaved(const v1::CheckpointSaved& saved);
-  bool Needs(v1::WorkerRole role) const;
-  void CheckDeadlines();
+  std::string WaitingFor() const;
+  void Show();
 
-  // Each stops the loop and starts the export, unless that has happened.
-  void Stop(v1::RunState state);
+  // attempt_ending.cc
+  void OnLost(const WorkerNews& news);
+  void OnServerLost(const WorkerNews& news, const v1::RunError& error);
+  void RemoveServer(const Worker& worker, v1::RunError why);
+  void ReleaseDrainedServers();
+  void ObeyWishes();
+  void CheckDeadlines();
+  bool IsEnding() const { return end_ && end_->cause != AttemptEnd::Cause::kHandedOver; }
+  void Halt(AttemptEnd end);
+  // With the export, unless that has been tried or cannot be had.
+  void Finish(v1::RunState state);
   void Fail(v1::RunError error);
+  // With a checkpoint, for another attempt to go on from.
+  void HandOver(std::optional<v1::RunError> why);
+  // With nothing more from the trainer.
+  void Abort(AttemptEnd end);
+  absl::Status OnExported(const v1::ResultExported& exported);
 
   const v1::RunSpec& spec_;
+  const RunOptions& options_;
   const RunInputs& inputs_;
-  const Rewound& start_;
+  const StartPoint& start_;
+  const Wishes& wishes_;
+  const int64_t attempt_;
   const bool restores_;
-  const DriverOptions options_;
   RunInbox& inbox_;
-  WorkerPool& pool_;
+  WorkerPool::Crew& crew_;
   Recorder& recorder_;
   RunStatus& status_;
+  Roster roster_;
   Checkpointer checkpointer_;
   Sampler sampler_;
   std::unique_ptr<Loop> loop_;
 
   std::optional<Worker> trainer_;  // once it is ready for a batch
-  Stopwatch since_start_;
-  std::optional<v1::RunError> last_rollout_loss_;
-  Stopwatch since_rollout_loss_;
-
-  std::optional<v1::RunState> outcome_;
-  std::optional<v1::RunError> error_;  // the first
+  bool running_ = false;
   int64_t failed_steps_in_a_row_ = 0;  // whose gradient was not finite
+  int64_t last_servers_lost_ = 0;      // since anything was sampled
+
+  std::optional<std::pair<v1::RunState, std::string>> shown_;  // with what it waits for
+  bool roster_changed_ = true;
+  Stopwatch since_gauges_;
+
+  std::optional<AttemptEnd> end_;
+  std::optional<Stopwatch> since_cancel_;
   bool exporting_ = false;
-  Stopwatch since_stop_;
+  Stopwatch since_halt_;
 };
 
 }  // namespace hone

@@ -8,14 +8,24 @@ namespace hone {
 namespace {
 
 constexpr size_t kRevisionsKept = 256;
+constexpr int kWorkersListed = 64;
 
 }  // namespace
 
-RunStatus::RunStatus(const std::string& run_id) {
-  v1::Run& run = history_.emplace_back();
+v1::Run NewRun(const std::string& run_id, v1::RunState state) {
+  v1::Run run;
   run.set_name("runs/" + run_id);
-  run.set_state(v1::RUN_STATE_STARTING);
+  run.set_state(state);
   *run.mutable_create_time() = google::protobuf::util::TimeUtil::GetCurrentTime();
+  return run;
+}
+
+void SetWorkers(const std::vector<std::string>& names, v1::Run& run) {
+  run.clear_workers();
+  for (const std::string& name : names) {
+    if (run.workers_size() < kWorkersListed && std::ranges::count(run.workers(), name) == 0)
+      run.add_workers(name);
+  }
 }
 
 v1::Run RunStatus::Get() const {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
@@ -14,9 +15,15 @@
 
 namespace hone {
 
+// As a run is at its very start.
+v1::Run NewRun(const std::string& run_id, v1::RunState state);
+
+// Lists the first of them.
+void SetWorkers(const std::vector<std::string>& names, v1::Run& run);
+
 class RunStatus {
  public:
-  explicit RunStatus(const std::string& run_id);
+  explicit RunStatus(v1::Run run) { history_.push_back(std::move(run)); }
 
   v1::Run Get() const;
   void Update(absl::FunctionRef<void(v1::Run&)> change);

@@ -1,6 +1,7 @@
 #include "services/orchestrator/sampling/episodes.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "common/base/random.h"
 #include "common/base/status.h"
@@ -10,6 +11,9 @@ namespace {
 
 // Enough of a prompt's end to show whether it opens a think block.
 constexpr size_t kTailTokens = 16;
+
+// The user's code outlives an attempt, and a server may serve several runs.
+std::atomic<int64_t> last_episode = 0;
 
 void Note(const Observation& observation, Transcript& transcript) {
   transcript.failed = observation.failed;
@@ -57,7 +61,7 @@ Environments::Done Episodes::Resume(Episode& episode, Handler handler) {
 void Episodes::Start() {
   episodes_.resize(sampling_.group_size);
   for (Episode& episode : episodes_) {
-    episode.id = ++stage_.last_episode;
+    episode.id = ++last_episode;
     episode.seed = MixSeed(group_.seed, resets_awaited_++);
     episode.sample.transcript.emplace().later = Json::array();
     stage_.links.environments.Reset(environment_, episode.id,

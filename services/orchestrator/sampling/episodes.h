@@ -25,7 +25,6 @@ struct Stage {
   const Tokenizer& tokenizer;
   Turns turns;
   ReplyParser parser;
-  int64_t last_episode = 0;
 };
 
 // Make it with make_shared. Answers that come after it is gone are dropped.

@@ -37,11 +37,19 @@ class Sampler {
 
   // A server is added once it is ready for the run.
   void AddServer(int64_t server);
+  // It finishes the groups that it has.
+  void DrainServer(int64_t server) { schedule_.DrainServer(server); }
   // Its groups start again elsewhere.
   void RemoveServer(int64_t server);
   absl::Status OnGroupFinished(int64_t server, v1::GroupFinished reply);
   absl::Status OnTurnFinished(int64_t server, const v1::TurnFinished& turn);
   void OnWeightsUpdated(int64_t server, const v1::WeightsUpdated& reply);
+
+  const Schedule& schedule() const { return schedule_; }
+  int64_t scoring_count() const {
+    return std::ssize(entries_) - schedule_.waiting_count() - schedule_.running_count();
+  }
+  double sync_seconds() const { return relay_.sync_seconds(); }
 
  private:
   struct Entry {

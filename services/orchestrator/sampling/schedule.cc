@@ -43,9 +43,14 @@ bool Schedule::Runs(int64_t server, int64_t group) const {
   return found != running_.end() && found->second.server == server;
 }
 
+bool Schedule::IsBusy(int64_t server) const {
+  return std::ranges::any_of(running_,
+                             [&](const auto& entry) { return entry.second.server == server; });
+}
+
 void Schedule::Finish(int64_t server, int64_t group) {
   if (!Runs(server, group)) return;
-  --load_.at(server);
+  if (const auto open = load_.find(server); open != load_.end()) --open->second;
   if (running_.extract(group).mapped().step == kEvalStep) --unfinished_eval_groups_;
 }
 

@@ -29,6 +29,8 @@ class Schedule {
   // `step` is the first of the group's batch.
   void AddGroup(int64_t group, int64_t step);
   void AddServer(int64_t server) { load_.emplace(server, 0); }
+  // It is given no more groups.
+  void DrainServer(int64_t server) { load_.erase(server); }
   // Its groups wait for another server, ahead of those of later steps.
   void RemoveServer(int64_t server);
   void SetVersion(int64_t version) { version_ = version; }
@@ -41,6 +43,9 @@ class Schedule {
 
   std::vector<Assignment> Running() const;
   bool Runs(int64_t server, int64_t group) const;
+  bool IsBusy(int64_t server) const;
+  int64_t waiting_count() const { return std::ssize(waiting_); }
+  int64_t running_count() const { return std::ssize(running_); }
 
  private:
   bool MayStart(int64_t step) const;
@@ -51,7 +56,7 @@ class Schedule {
   int64_t unfinished_eval_groups_ = 0;
   std::set<std::pair<int64_t, int64_t>> waiting_;  // (step, group)
   std::map<int64_t, Assignment> running_;          // by group
-  std::map<int64_t, int64_t> load_;                // running groups, by server
+  std::map<int64_t, int64_t> load_;                // running groups, by open server
 };
 
 }  // namespace hone

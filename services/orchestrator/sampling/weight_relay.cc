@@ -10,7 +10,11 @@ void WeightRelay::Publish(const v1::PublishedWeights& weights) {
     snapshots_[weights.version().step()] =
         folder_ / std::filesystem::path(weights.snapshot_path()).filename();
   }
-  for (const auto& [server, versions] : unacknowledged_) SendLatest(server);
+  since_publish_.Lap();
+  for (const auto& [server, versions] : unacknowledged_) {
+    awaited_.insert(server);
+    SendLatest(server);
+  }
 }
 
 void WeightRelay::AddServer(int64_t server) {
@@ -20,12 +24,15 @@ void WeightRelay::AddServer(int64_t server) {
 
 void WeightRelay::RemoveServer(int64_t server) {
   unacknowledged_.erase(server);
+  awaited_.erase(server);
   DeleteUnneeded();
 }
 
 void WeightRelay::Acknowledge(int64_t server, int64_t version) {
   if (const auto found = unacknowledged_.find(server); found != unacknowledged_.end()) {
     found->second.erase(found->second.begin(), found->second.upper_bound(version));
+    if (found->second.empty() && awaited_.erase(server) > 0 && awaited_.empty())
+      sync_seconds_ = since_publish_.seconds();
   }
   DeleteUnneeded();
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 
+#include "common/base/stopwatch.h"
 #include "services/orchestrator/sampling/links.h"
 
 namespace hone {
@@ -23,6 +24,9 @@ class WeightRelay {
   void RemoveServer(int64_t server);
   void Acknowledge(int64_t server, int64_t version);
 
+  // From the latest weights' publication until the last server had them.
+  double sync_seconds() const { return sync_seconds_; }
+
  private:
   void SendLatest(int64_t server);
   void DeleteUnneeded();
@@ -30,6 +34,9 @@ class WeightRelay {
   const SendCommand send_;
   const std::filesystem::path folder_;
   std::optional<v1::PublishedWeights> latest_;
+  Stopwatch since_publish_;
+  std::set<int64_t> awaited_;  // servers that were there at the latest publication
+  double sync_seconds_ = 0;
   std::map<int64_t, std::set<int64_t>> unacknowledged_;  // versions, by server
   std::map<int64_t, std::filesystem::path> snapshots_;   // by version
 };

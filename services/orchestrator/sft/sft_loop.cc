@@ -127,6 +127,7 @@ absl::Status SftLoop::TrainNext() {
   // Only the next batch shows whether this one is the last, which a sampled evaluation must know.
   const int64_t number = sent_step() + 1;
   if (Samples(spec_)) HONE_RETURN_IF_ERROR(Prepare(number + 1));
+  training_->path = training_->delivery.path();
   SendBatch(std::move(training_->delivery), IsEvaluationDue(number, /*is_last=*/!next_));
   return Samples(spec_) ? absl::OkStatus() : Prepare(number + 1);
 }
@@ -135,8 +136,10 @@ absl::Status SftLoop::OnBatchTrained(const v1::BatchTrained& reply) {
   Step step = std::exchange(training_, std::nullopt).value_or(Step());
   HONE_RETURN_IF_ERROR(Advance(reply, step.summary));
   position_.cursor = step.cursor;
+  // A replay makes it again from the data.
+  if (std::error_code ignored; !step.path.empty()) std::filesystem::remove(step.path, ignored);
   step.summary.set_seconds(step_time_.Lap());
-  HONE_RETURN_IF_ERROR(record_.StepTrained(step.summary, reply.weights().version()));
+  HONE_RETURN_IF_ERROR(record_.StepTrained(step.summary, reply));
   return EvaluateOrTrain(&reply.weights());
 }
 

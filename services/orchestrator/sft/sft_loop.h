@@ -19,12 +19,14 @@ class SftLoop final : public Loop {
   absl::Status OnBatchEvaluated(const v1::BatchEvaluated& reply) override;
   void Stop() override;
   bool done() const override { return trainer_ && !training_ && !next_ && !evaluation_; }
+  int64_t ready_batches() const override { return next_ ? 1 : 0; }
 
  private:
   struct Step {
     v1::BatchDelivery delivery;
     v1::StepSummary summary;
     int64_t cursor = 0;  // after its rows
+    std::string path;    // of its file, once it is sent
   };
   struct Evaluation {
     ExampleFeed feed;

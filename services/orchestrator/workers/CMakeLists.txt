@@ -1,1 +1,1 @@
-hone_library(workers DEPS hone_service)
+hone_library(workers DEPS hone_service hone_spec)

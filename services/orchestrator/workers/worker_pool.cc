@@ -1,9 +1,11 @@
+// The pool's leases: who holds one, and how one ends.
 #include "services/orchestrator/workers/worker_pool.h"
 
 #include <algorithm>
-#include <vector>
+#include <condition_variable>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/service/log.h"
 
@@ -13,6 +15,10 @@ namespace {
 constexpr int kHeartbeatsPerLease = 8;
 constexpr size_t kMaxWorkers = 4096;
 constexpr size_t kMaxNameBytes = 128;
+constexpr int64_t kEpochsAtOnce = 1000;
+constexpr std::chrono::milliseconds kWatchInterval(200);
+// A disk or a hub may pause for longer than any kernel runs.
+constexpr int kSlowPhaseFactor = 4;
 
 v1::WorkerFailure Loss(std::string message) {
   v1::WorkerFailure failure;
@@ -24,24 +30,7 @@ absl::Status NoSuchLease(int64_t lease) {
   return absl::FailedPreconditionError(absl::StrCat("lease ", lease, " has ended"));
 }
 
-}  // namespace
-
-std::string Worker::Describe() const {
-  return absl::StrCat(role == v1::WORKER_ROLE_TRAINER ? "the trainer '" : "the rollout server '",
-                      name, "'");
-}
-
-WorkerPool::WorkerPool(v1::LoadRun load, double lease_seconds, Metrics& metrics,
-                       std::function<void(WorkerNews)> on_news)
-    : load_(std::move(load)),
-      lease_seconds_(lease_seconds),
-      on_news_(std::move(on_news)),
-      trainers_(metrics.Gauge("hone_trainers", "Trainers that hold a lease.")),
-      rollout_servers_(metrics.Gauge("hone_rollout_servers", "Rollout servers that hold a lease.")),
-      workers_lost_(
-          metrics.Counter("hone_workers_lost_total", "Workers that failed or were lost.")) {}
-
-absl::StatusOr<v1::RegisterResponse> WorkerPool::Register(const v1::RegisterRequest& request) {
+absl::Status CheckRequest(const v1::RegisterRequest& request) {
   if (request.role() != v1::WORKER_ROLE_TRAINER && request.role() != v1::WORKER_ROLE_ROLLOUT) {
     return BadInput("role must be WORKER_ROLE_TRAINER or WORKER_ROLE_ROLLOUT");
   }
@@ -51,124 +40,175 @@ absl::StatusOr<v1::RegisterResponse> WorkerPool::Register(const v1::RegisterRequ
       return BadInput("name and address must each be 1 to ", kMaxNameBytes, " bytes of plain text");
     }
   }
+  if (request.host().size() <= kMaxNameBytes) return absl::OkStatus();
+  return BadInput("host must be at most ", kMaxNameBytes, " bytes");
+}
+
+}  // namespace
+
+WorkerPool::WorkerPool(PoolOptions options, Metrics& metrics)
+    : options_(std::move(options)),
+      trainers_(metrics.Gauge("hone_trainers", "Trainers that hold a lease.")),
+      rollout_servers_(metrics.Gauge("hone_rollout_servers", "Rollout servers that hold a lease.")),
+      heartbeat_age_(metrics.Gauge("hone_workers_heartbeat_age_seconds",
+                                   "The longest that any worker has been silent.")),
+      workers_lost_(
+          metrics.Counter("hone_workers_lost_total", "Workers that failed or were lost.")),
+      placement_(options_.tenants),
+      watchdog_([this](const std::stop_token& stop) {
+        std::condition_variable_any sleeper;
+        std::unique_lock lock(mutex_);
+        while (!sleeper.wait_for(lock, stop, kWatchInterval, [&] { return stop.stop_requested(); }))
+          ExpireLeases();
+      }) {}
+
+void WorkerPool::Open(ReserveEpochs reserve) {
   const std::lock_guard lock(mutex_);
-  if (closed_) return absl::FailedPreconditionError("the run has ended");
+  reserve_ = std::move(reserve);
+  refusal_ = absl::OkStatus();
+}
+
+void WorkerPool::Close(const absl::Status& why) {
+  const std::lock_guard lock(mutex_);
+  refusal_ = why.ok() ? absl::FailedPreconditionError("the run has ended") : why;
+  for (const auto& [lease, member] : std::exchange(members_, {})) {
+    if (member.stream == nullptr) continue;
+    member.stream->Close(why);
+    placement_.RemoveWorker(lease);
+  }
+}
+
+absl::StatusOr<v1::RegisterResponse> WorkerPool::Register(const v1::RegisterRequest& request) {
+  HONE_RETURN_IF_ERROR(CheckRequest(request));
+  const std::lock_guard lock(mutex_);
+  HONE_RETURN_IF_ERROR(refusal_);
   if (members_.size() >= kMaxWorkers) {
     return absl::ResourceExhaustedError(absl::StrCat("the limit is ", kMaxWorkers, " workers"));
   }
-  if (request.role() == v1::WORKER_ROLE_TRAINER && Count(v1::WORKER_ROLE_TRAINER) > 0) {
-    return absl::FailedPreconditionError("the run already has a trainer");
+  if (leases_left_ == 0) {
+    const absl::StatusOr<int64_t> first = reserve_(kEpochsAtOnce);
+    if (!first.ok()) return absl::UnavailableError(first.status().message());
+    next_lease_ = *first;
+    leases_left_ = kEpochsAtOnce;
   }
-  const Worker worker{++last_lease_, request.role(), request.name()};
-  members_[worker.lease].worker = worker;
-  roles_seen_.insert(worker.role);
-  UpdateGauges();
+  --leases_left_;
+  const Worker worker{next_lease_++, request.role(), request.name()};
+  members_[worker.lease] = {worker, request.host()};
+  Recount();
   LogInfo(worker.Describe(), " at ", request.address(), " holds lease ", worker.lease);
 
   v1::RegisterResponse response;
   response.set_lease_epoch(worker.lease);
-  response.set_lease_seconds(lease_seconds_);
-  response.set_heartbeat_interval_seconds(lease_seconds_ / kHeartbeatsPerLease);
+  response.set_lease_seconds(options_.lease_seconds);
+  response.set_heartbeat_interval_seconds(options_.lease_seconds / kHeartbeatsPerLease);
   return response;
 }
 
-absl::Status WorkerPool::Heartbeat(int64_t lease) {
+std::optional<std::string> WorkerPool::WhyStuck(const Member& member,
+                                                const v1::HeartbeatRequest& beat) const {
+  const v1::WorkerPhase phase = beat.phase();
+  const bool slow = phase == v1::WORKER_PHASE_LOADING || phase == v1::WORKER_PHASE_SAVING;
+  const double limit = options_.stall_seconds * (slow ? kSlowPhaseFactor : 1);
+  // What a waiting service waits for is its sibling, which has its own deadline.
+  if (beat.stalled_seconds() <= limit || phase == v1::WORKER_PHASE_WAITING) return std::nullopt;
+  if (phase == v1::WORKER_PHASE_IDLE) {
+    if (member.unanswered.empty() || member.unanswered.front().age.seconds() <= limit)
+      return std::nullopt;
+    return absl::StrCat("it did not take up a command in ", limit, " s (--stall-seconds)");
+  }
+  return absl::StrCat(
+      "it was stuck in ",
+      absl::AsciiStrToLower(absl::StripPrefix(v1::WorkerPhase_Name(phase), "WORKER_PHASE_")),
+      ", with no progress for ", limit, " s (--stall-seconds)");
+}
+
+absl::Status WorkerPool::Heartbeat(const v1::HeartbeatRequest& request) {
   const std::lock_guard lock(mutex_);
-  const auto found = members_.find(lease);
-  if (found == members_.end()) return NoSuchLease(lease);
+  const auto found = members_.find(request.lease_epoch());
+  if (found == members_.end()) return NoSuchLease(request.lease_epoch());
   found->second.since_heartbeat.Lap();
-  return absl::OkStatus();
+  const std::optional<std::string> stuck = WhyStuck(found->second, request);
+  if (!stuck) return absl::OkStatus();
+  Lose(request.lease_epoch(), Loss(*stuck));
+  return absl::FailedPreconditionError(*stuck);
 }
 
 absl::Status WorkerPool::Attach(int64_t lease, std::shared_ptr<CommandStream> stream) {
   const std::lock_guard lock(mutex_);
   const auto found = members_.find(lease);
   if (found == members_.end()) return NoSuchLease(lease);
-  if (found->second.stream != nullptr) {
+  Member& member = found->second;
+  if (member.stream != nullptr) {
     return absl::FailedPreconditionError(absl::StrCat("lease ", lease, " already has a stream"));
   }
-  found->second.stream = std::move(stream);
-  v1::WorkerCommand command;
-  *command.mutable_load_run() = load_;
-  SendTo(found->second, std::move(command));
+  member.stream = std::move(stream);
+  placement_.AddWorker(lease, member.worker.trains(), member.host);
+  Rebalance();
   return absl::OkStatus();
 }
 
 void WorkerPool::Deliver(int64_t lease, v1::WorkerEvent event) {
   const std::lock_guard lock(mutex_);
-  if (event.has_failure()) return Remove(lease, event.failure());
   const auto found = members_.find(lease);
-  if (found != members_.end()) on_news_({found->second.worker, std::move(event)});
+  if (found == members_.end()) return;
+  if (event.has_failure() && !event.failure().run_only()) return Lose(lease, event.failure());
+  Route(found->second, std::move(event));
 }
 
 void WorkerPool::Disconnect(int64_t lease) {
   const std::lock_guard lock(mutex_);
-  Remove(lease, Loss("its connection closed"));
-}
-
-void WorkerPool::Send(int64_t lease, v1::WorkerCommand command) {
-  const std::lock_guard lock(mutex_);
-  const auto found = members_.find(lease);
-  if (found != members_.end()) SendTo(found->second, std::move(command));
+  Lose(lease, Loss("its connection closed"));
 }
 
 void WorkerPool::ExpireLeases() {
-  const std::lock_guard lock(mutex_);
   std::vector<int64_t> expired;
+  double oldest = 0;
   for (const auto& [lease, member] : members_) {
-    if (member.since_heartbeat.seconds() > lease_seconds_) expired.push_back(lease);
+    const double age = member.since_heartbeat.seconds();
+    oldest = std::max(oldest, age);
+    if (age > options_.lease_seconds) expired.push_back(lease);
   }
+  heartbeat_age_.Set(oldest);
   for (const int64_t lease : expired) {
-    Remove(lease, Loss(absl::StrCat("it sent no heartbeat for ", lease_seconds_, " s")));
+    Lose(lease, Loss(absl::StrCat("it sent no heartbeat for ", options_.lease_seconds, " s")));
   }
 }
 
-bool WorkerPool::Has(v1::WorkerRole role) const {
-  const std::lock_guard lock(mutex_);
-  return Count(role) > 0;
-}
-
-bool WorkerPool::HasEverHad(v1::WorkerRole role) const {
-  const std::lock_guard lock(mutex_);
-  return roles_seen_.contains(role);
-}
-
-void WorkerPool::Close() {
-  const std::lock_guard lock(mutex_);
-  closed_ = true;
-  for (const auto& [lease, member] : members_) {
-    if (member.stream != nullptr) member.stream->Close(absl::OkStatus());
+// A process goes as a whole. Its trainer is told of first, since that ends a run's attempt.
+void WorkerPool::Lose(int64_t lease, const v1::WorkerFailure& why) {
+  const auto found = members_.find(lease);
+  if (found == members_.end()) return;
+  std::deque<int64_t> lost = {lease};
+  const auto sibling = found->second.stream != nullptr ? placement_.Sibling(lease) : std::nullopt;
+  if (sibling) found->second.worker.trains() ? lost.push_back(*sibling) : lost.push_front(*sibling);
+  for (const int64_t each : lost) {
+    const Member& member = members_.at(each);
+    LogWarning(member.worker.Describe(), " was lost: ", why.message());
+    workers_lost_.Increment();
+    if (member.stream != nullptr) TellOfLoss(member, why);
+    Remove(each, WithContext(absl::AbortedError(why.message()), "the lease ended"));
   }
-  members_.clear();
+  Rebalance();
 }
 
-int64_t WorkerPool::Count(v1::WorkerRole role) const {
-  return std::ranges::count(members_, role,
-                            [](const auto& entry) { return entry.second.worker.role; });
-}
-
-void WorkerPool::SendTo(const Member& member, v1::WorkerCommand command) const {
-  command.set_run_id(load_.spec().name());
-  command.set_lease_epoch(member.worker.lease);
-  if (member.stream != nullptr) member.stream->Send(std::move(command));
-}
-
-void WorkerPool::Remove(int64_t lease, v1::WorkerFailure why) {
+void WorkerPool::Remove(int64_t lease, const absl::Status& status) {
   const auto node = members_.extract(lease);
-  if (node.empty()) return;
   if (node.mapped().stream != nullptr) {
-    node.mapped().stream->Close(WithContext(absl::AbortedError(why.message()), "the lease ended"));
+    node.mapped().stream->Close(status);
+    placement_.RemoveWorker(lease);
   }
-  workers_lost_.Increment();
-  UpdateGauges();
-  WorkerNews news{node.mapped().worker};
-  *news.event.mutable_failure() = std::move(why);
-  on_news_(std::move(news));
+  Recount();
 }
 
-void WorkerPool::UpdateGauges() {
-  trainers_.Set(Count(v1::WORKER_ROLE_TRAINER));
-  rollout_servers_.Set(Count(v1::WORKER_ROLE_ROLLOUT));
+void WorkerPool::Recount() {
+  const auto trainers = std::ranges::count_if(
+      members_, [](const auto& entry) { return entry.second.worker.trains(); });
+  trainers_.Set(trainers);
+  rollout_servers_.Set(std::ssize(members_) - trainers);
+  if (!options_.on_names) return;
+  std::vector<std::string> names;
+  for (const auto& [lease, member] : members_) names.push_back(member.worker.name);
+  options_.on_names(std::move(names));
 }
 
 }  // namespace hone

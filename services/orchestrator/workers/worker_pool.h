@@ -1,19 +1,24 @@
-// The workers that hold a lease, and the streams to them. Thread-safe, and free of gRPC.
+// The workers that hold a lease, the streams to them, and the runs that have them. Thread-safe, and
+// free of gRPC.
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/base/stopwatch.h"
 #include "common/service/metrics.h"
-#include "hone/v1/workers.pb.h"
+#include "common/service/worker_link.h"
+#include "services/orchestrator/workers/placement.h"
+#include "services/orchestrator/workers/worker.h"
 
 namespace hone {
 
@@ -25,67 +30,107 @@ class CommandStream {
   virtual void Close(const absl::Status& status) = 0;
 };
 
-struct Worker {
-  int64_t lease = 0;
-  v1::WorkerRole role = v1::WORKER_ROLE_UNSPECIFIED;
-  std::string name;
-
-  // As in "the rollout server 'rollout-1'".
-  std::string Describe() const;
+// No callback here may block for long, or call back into the pool.
+struct PoolOptions {
+  double lease_seconds = 8;
+  double stall_seconds = 300;  // and four times that to load or save
+  int32_t tenants = 1;
+  std::function<void(std::vector<std::string>)> on_names;  // of all that hold a lease
 };
 
-// A worker's last news is always a `failure`: its own, or the pool's when the worker is lost.
-struct WorkerNews {
-  Worker worker;
-  v1::WorkerEvent event;
+// One attempt at a run.
+struct Tenant {
+  RunKey key;
+  int64_t number = 0;  // smaller for an earlier run
+  v1::LoadRun load;
+  Needs needs;
+  std::function<void(WorkerNews)> on_news;
 };
 
 class WorkerPool {
  public:
-  // Each worker is sent `load` as soon as its stream opens. `on_news` must not block.
-  WorkerPool(v1::LoadRun load, double lease_seconds, Metrics& metrics,
-             std::function<void(WorkerNews)> on_news);
+  // Gives the first of `count` lease epochs that no orchestrator on this state has used.
+  using ReserveEpochs = std::function<absl::StatusOr<int64_t>(int64_t count)>;
+
+  // A run's hold on its workers, who unload it when this goes.
+  class Crew {
+   public:
+    Crew(WorkerPool& pool, int64_t number) : pool_(pool), number_(number) {}
+    Crew(const Crew&) = delete;
+    ~Crew();
+
+    // A command for a worker that the run no longer has is dropped.
+    void Send(int64_t lease, v1::WorkerCommand command);
+    void Release(int64_t lease);
+    void NeedNoServers();
+
+   private:
+    WorkerPool& pool_;
+    const int64_t number_;
+  };
+
+  WorkerPool(PoolOptions options, Metrics& metrics);
+
+  // Workers are told to wait until this is called.
+  void Open(ReserveEpochs reserve);
+  // Ends every stream, and admits no more workers. With OK they exit, and else they wait for the
+  // next orchestrator.
+  void Close(const absl::Status& why);
 
   // From the workers.
   absl::StatusOr<v1::RegisterResponse> Register(const v1::RegisterRequest& request);
-  absl::Status Heartbeat(int64_t lease);
+  absl::Status Heartbeat(const v1::HeartbeatRequest& request);
   absl::Status Attach(int64_t lease, std::shared_ptr<CommandStream> stream);
   void Deliver(int64_t lease, v1::WorkerEvent event);
   void Disconnect(int64_t lease);
 
-  // From the run. A command for a worker that is gone is dropped.
-  void Send(int64_t lease, v1::WorkerCommand command);
-  void ExpireLeases();
-  bool Has(v1::WorkerRole role) const;
-  bool HasEverHad(v1::WorkerRole role) const;
-  // Ends every stream cleanly, and admits no more workers.
-  void Close();
+  // A run has one crew at a time.
+  std::unique_ptr<Crew> Enlist(Tenant tenant);
 
  private:
+  struct Unanswered {
+    RunKey run;
+    Stopwatch age;
+  };
   struct Member {
     Worker worker;
+    std::string host;
     Stopwatch since_heartbeat;
-    std::shared_ptr<CommandStream> stream;
+    std::shared_ptr<CommandStream> stream;  // it is in the placement once it has one
+    std::deque<Unanswered> unanswered;      // of a trainer, which works on the first
+    bool draining = false;
   };
 
-  // These need the mutex held.
-  int64_t Count(v1::WorkerRole role) const;
-  void SendTo(const Member& member, v1::WorkerCommand command) const;
-  void Remove(int64_t lease, v1::WorkerFailure why);
-  void UpdateGauges();
+  // All of these need the mutex held. In worker_pool.cc:
+  std::optional<std::string> WhyStuck(const Member& member, const v1::HeartbeatRequest& beat) const;
+  void ExpireLeases();
+  void Lose(int64_t lease, const v1::WorkerFailure& why);
+  void Remove(int64_t lease, const absl::Status& status);
+  void Recount();
 
-  const v1::LoadRun load_;
-  const double lease_seconds_;
-  const std::function<void(WorkerNews)> on_news_;
+  // In crews.cc:
+  void Route(Member& member, v1::WorkerEvent event);
+  void TellOfLoss(const Member& member, const v1::WorkerFailure& why);
+  void SendTo(Member& member, const Tenant& tenant, v1::WorkerCommand command);
+  void Unload(int64_t lease, const Tenant& tenant);
+  void Rebalance();
+
+  const PoolOptions options_;
   prometheus::Gauge& trainers_;
   prometheus::Gauge& rollout_servers_;
+  prometheus::Gauge& heartbeat_age_;
   prometheus::Counter& workers_lost_;
 
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::map<int64_t, Member> members_;  // by lease
-  std::set<v1::WorkerRole> roles_seen_;
-  int64_t last_lease_ = 0;
-  bool closed_ = false;
+  std::map<int64_t, Tenant> tenants_;  // by number
+  Placement placement_;
+  ReserveEpochs reserve_;
+  int64_t next_lease_ = 0;
+  int64_t leases_left_ = 0;
+  absl::Status refusal_ = absl::UnavailableError("the orchestrator is starting");
+
+  std::jthread watchdog_;
 };
 
 }  // namespace hone

@@ -104,7 +104,7 @@ class WorkerService final : public v1::WorkerService::CallbackService {
   grpc::ServerUnaryReactor* Heartbeat(grpc::CallbackServerContext* context,
                                       const v1::HeartbeatRequest* request,
                                       v1::HeartbeatResponse*) override {
-    return Reply(context, pool_.Heartbeat(request->lease_epoch()));
+    return Reply(context, pool_.Heartbeat(*request));
   }
 
   grpc::ServerBidiReactor<v1::WorkerEvent, v1::WorkerCommand>* Work(

@@ -1,4 +1,4 @@
-#include "cli/run/spec_changes.h"
+#include "common/spec/spec_changes.h"
 
 #include <algorithm>
 #include <array>
@@ -15,6 +15,7 @@ namespace {
 constexpr std::array kFreeToChange = {"name",
                                       "output_dir",
                                       "log",
+                                      "heartbeat",
                                       "ckpt",
                                       "trace_path",
                                       "memory_profiler_path",
