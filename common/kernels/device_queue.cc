@@ -2,10 +2,14 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <utility>
+
 namespace hone {
 
 void UseOwnQueue(c10::Device device, bool urgent) {
-  if (device.is_cpu()) return;
+  // A second one would not be in order with what earlier runs have queued.
+  thread_local bool has_one = false;
+  if (device.is_cpu() || std::exchange(has_one, true)) return;
   const c10::impl::VirtualGuardImpl driver(device.type());
   driver.exchangeStream(driver.getStreamFromGlobalPool(device, urgent));
 }

@@ -1,5 +1,6 @@
 #include "common/model/decoder.h"
 
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -103,6 +104,7 @@ Stream Decoder::Infer(const Pass& pass) const {
   for (const DecoderLayer& layer : layers_) {
     DecoderLayer::Saved unused;
     stream = layer.Forward(stream, pass, unused);
+    NoteProgress();
   }
   return stream;
 }

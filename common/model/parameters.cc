@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -34,6 +35,7 @@ absl::Status Fill(const WeightLoader& loader, const Stack& stack, const Tensor& 
                               ? loader.source(*name, stack.Shape(part.rows))
                               : loader.replacements->base(part.name, stack.Shape(part.rows)));
     target.narrow(0, row, part.rows).copy_(loaded);
+    NoteProgress();
     row += part.rows;
   }
   return absl::OkStatus();

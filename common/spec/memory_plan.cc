@@ -70,15 +70,15 @@ int64_t ActivationBudget::RecomputedLayers(int64_t tokens) const {
 
 MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
                       const v1::RunSpec& spec, const DeviceMemory& device,
-                      const std::optional<ModelConfig>& teacher) {
+                      const std::optional<ModelConfig>& teacher, int32_t tenants) {
   const RunSizes sizes(model, lora, teacher, spec, device.value_bytes, device.gpu);
   const int64_t seq_len = spec.model().seq_len();
   const auto usable = static_cast<int64_t>(kUsableShare * static_cast<double>(device.free_bytes));
   const int64_t chunk = spec.model().fused_lm_head_token_chunk_size();
   const int64_t processes = spec.placement() == v1::PLACEMENT_SPLIT ? 1 + sizes.servers() : 1;
   MemoryPlan plan;
-  int64_t taken = sizes.Weights() + sizes.AnchorWeights() + sizes.TrainedLogits(chunk) +
-                  (device.gpu ? processes * kGpuProcessBytes : 0);
+  int64_t taken = sizes.SharedWeights() + tenants * sizes.OwnWeights() +
+                  sizes.TrainedLogits(chunk) + (device.gpu ? processes * kGpuProcessBytes : 0);
 
   // A sequence is never split, so the trainer needs room for the longest.
   const int64_t logit_bytes = chunk == 0 ? sizes.TrainedLogits(1) : 0;
@@ -90,17 +90,17 @@ MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayou
                               : device.gpu                      ? kGpuMicroBatchTokens
                                                                 : kCpuMicroBatchTokens;
   const int64_t least_tokens = std::max<int64_t>(seq_len, spec.max_micro_batch_tokens());
-  if (sizes.servers() > 0) {
-    taken += PlanSteps(sizes, usable, seq_len, device.gpu, plan);
-    // Running out of pages costs more time than small micro-batches do, so the cache comes first,
-    // up to three quarters. Up to a half goes to sparing the longest sequence its recomputation.
-    const int64_t left = usable - taken;
-    const int64_t trainer_keeps =
-        std::max(std::clamp(left / 2, least_tokens * least_token_bytes, least_tokens * token_bytes),
-                 std::min(left / 4, most_tokens * token_bytes));
-    plan.kv_pages = PlanPages(sizes, spec, left - trainer_keeps);
-    taken += sizes.servers() * plan.kv_pages * sizes.Page();
-  }
+  if (sizes.servers() > 0) taken += PlanSteps(sizes, usable, seq_len, device.gpu, plan);
+  // Running out of pages costs more time than small micro-batches do, so the cache comes first, up
+  // to three quarters. Up to a half goes to sparing the longest sequence its recomputation.
+  const int64_t left = usable - taken;
+  const int64_t trainer_keeps =
+      std::max(std::clamp(left / 2, least_tokens * least_token_bytes, least_tokens * token_bytes),
+               std::min(left / 4, most_tokens * token_bytes));
+  const int64_t cache_part = std::max<int64_t>(left - trainer_keeps, 0) / tenants;
+  if (sizes.servers() > 0) plan.kv_pages = PlanPages(sizes, spec, cache_part);
+  // The other tenants may fill their parts, whatever this run samples.
+  taken += sizes.servers() * plan.kv_pages * sizes.Page() + (tenants - 1) * cache_part;
 
   plan.micro_batch_tokens =
       spec.has_max_micro_batch_tokens()

@@ -42,9 +42,11 @@ struct MemoryPlan {
   int64_t peak_bytes = 0;
 };
 
-// All the workers of the run are taken to be on this one device.
+// All the workers of the run are taken to be on this one device. With several `tenants`, it leaves
+// room for that many runs' adapters and optimizers, taken to be like its own, and plans for its own
+// part of the KV cache.
 MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
                       const v1::RunSpec& spec, const DeviceMemory& device,
-                      const std::optional<ModelConfig>& teacher = {});
+                      const std::optional<ModelConfig>& teacher = {}, int32_t tenants = 1);
 
 }  // namespace hone

@@ -22,16 +22,16 @@ double Count(const TensorShapes& shapes) {
   return count;
 }
 
-double FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes) {
-  return Count(ModelTensors(model)) * value_bytes -
-         (nf4 ? Count(Projections(model)) * (value_bytes - kNf4Bytes) : 0);
-}
-
 int64_t LayerValues(const ModelConfig& model) {
   return 6 * model.hidden + (3 * model.heads + 4 * model.kv_heads) * model.head_dim + 3 * model.mlp;
 }
 
 }  // namespace
+
+int64_t FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes) {
+  return static_cast<int64_t>(Count(ModelTensors(model)) * value_bytes -
+                              (nf4 ? Count(Projections(model)) * (value_bytes - kNf4Bytes) : 0));
+}
 
 RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
                    const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec,
@@ -48,28 +48,22 @@ RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>&
       dora_(lora && lora->dora),
       offload_(gpu && spec.model().ac().has_offload()) {}
 
-int64_t RunSizes::Weights() const {
-  const double all = Count(ModelTensors(model_));
+int64_t RunSizes::SharedWeights() const {
+  const int64_t processes = spec_.placement() == v1::PLACEMENT_SPLIT ? 1 + servers_ : 1;
+  return (lora_ ? processes * FrozenBytes(model_, IsNf4(spec_, model_), value_) : 0) +
+         (teacher_ ? FrozenBytes(*teacher_, teacher_->nf4, value_) : 0);
+}
+
+int64_t RunSizes::OwnWeights() const {
   const int64_t master = spec_.model().optimization_dtype() == v1::STORAGE_DTYPE_BFLOAT16 ? 2 : 4;
   const double state =
       gpu_ ? OptimizerDeviceBytesPerParameter(spec_) : OptimizerBytesPerParameter(spec_);
   // Beside the master and its gradient: the working copy, a snapshot, and each server's old and
   // new.
   const int64_t copies = (value_ == master ? 0 : 1) + (servers_ > 0 ? 1 + 2 * servers_ : 0);
-  const double trained_each = master + 4 + state + copies * value_;
-  if (!lora_) return static_cast<int64_t>(all * trained_each);
-
-  const double frozen = FrozenBytes(model_, IsNf4(spec_, model_), value_);
-  const int64_t processes = spec_.placement() == v1::PLACEMENT_SPLIT ? 1 + servers_ : 1;
-  return static_cast<int64_t>(processes * frozen + Count(lora_->Tensors(model_)) * trained_each);
-}
-
-int64_t RunSizes::AnchorWeights() const {
-  double bytes = teacher_ ? FrozenBytes(*teacher_, teacher_->nf4, value_) : 0;
-  if (spec_.loss().reference_kl() > 0 && !(lora_ && StartsAsBase(spec_))) {
-    bytes += Count(lora_ ? lora_->Tensors(model_) : ModelTensors(model_)) * value_;
-  }
-  return static_cast<int64_t>(bytes);
+  const bool reference = spec_.loss().reference_kl() > 0 && !(lora_ && StartsAsBase(spec_));
+  const double each = master + 4 + state + (copies + reference) * value_;
+  return static_cast<int64_t>(Count(lora_ ? lora_->Tensors(model_) : ModelTensors(model_)) * each);
 }
 
 int64_t RunSizes::TrainedLogits(int64_t rows) const {

@@ -9,6 +9,8 @@
 
 namespace hone {
 
+int64_t FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes);
+
 // Its arguments must outlive it.
 class RunSizes {
  public:
@@ -18,10 +20,10 @@ class RunSizes {
 
   int64_t servers() const { return servers_; }
 
-  // Every copy of them, with their gradients and the optimizer's state.
-  int64_t Weights() const;
-  // The teacher's, and the copy that `loss.reference_kl` keeps.
-  int64_t AnchorWeights() const;
+  // What tenants share: the base of an adapter, and the teacher.
+  int64_t SharedWeights() const;
+  // Every copy of the trained ones, with their gradients and the optimizer's state.
+  int64_t OwnWeights() const;
   int64_t Page() const;
 
   // These five are for one token. One layer's activations:

@@ -10,6 +10,7 @@ std::optional<std::string> SharingKey(const v1::RunSpec& spec) {
       !spec.memory_profiler_path().empty()) {
     return std::nullopt;
   }
+  // Any setting of the model that is not cleared here must be equal.
   v1::ModelSpec base = model;
   base.clear_lora();
   base.clear_seq_len();
@@ -17,9 +18,13 @@ std::optional<std::string> SharingKey(const v1::RunSpec& spec) {
   base.clear_ac();
   base.clear_optimization_dtype();
   base.clear_fused_lm_head_token_chunk_size();
-  return absl::StrCat(base.SerializeAsString(), " ", spec.device(), " ", spec.matmul_precision(),
-                      " ", spec.rollout().kv_cache_dtype(), " ",
-                      model.debug().random_init() ? spec.seed() : 0);
+  base.clear_debug();
+  const v1::ModelDebugSpec& debug = model.debug();
+  // Each tenant plans the memory as if the others had its teacher.
+  return absl::StrCat(base.SerializeAsString(), " ", debug.num_layers(), " ",
+                      debug.random_init() ? absl::StrCat(spec.seed()) : "stored", " ",
+                      spec.device(), " ", spec.matmul_precision(), " ",
+                      spec.rollout().kv_cache_dtype(), " ", spec.loss().teacher());
 }
 
 }  // namespace hone

@@ -1,5 +1,11 @@
 #include "common/weights/base_model.h"
 
+#include <sys/stat.h>
+
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/hub/model_folder.h"
 #include "common/model/adapted_model.h"
@@ -54,6 +60,26 @@ const char* PrecisionName(v1::MatmulPrecision precision) {
   return precision == v1::MATMUL_PRECISION_MEDIUM ? "medium" : "high";
 }
 
+// `seed` is that of random weights.
+std::string Identify(const BaseModel& base, std::optional<int64_t> seed, bool fp8) {
+  std::set<std::string> files;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(base.folder, error)) {
+    const std::string name = entry.path().filename();
+    struct stat file = {};
+    if ((name != "config.json" && !absl::StrContains(name, ".safetensors")) ||
+        stat(entry.path().c_str(), &file) != 0) {
+      continue;
+    }
+    files.insert(absl::StrCat(name, ":", file.st_ino, ":", file.st_size, ":", file.st_mtim.tv_sec,
+                              ".", file.st_mtim.tv_nsec));
+  }
+  return absl::StrCat(base.folder.string(), " ", base.backend.device.str(), " ",
+                      base.backend.value_bytes(), base.quantized ? " nf4 " : " dense ", fp8, " ",
+                      base.config.layers, " ", seed ? absl::StrCat(*seed) : "stored", " ",
+                      absl::StrJoin(files, " "));
+}
+
 }  // namespace
 
 v1::RunLoaded BaseModel::Describe() const {
@@ -92,6 +118,7 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   }
   base.source = WithHead(std::move(weights.source), base.config);
   base.quantized = std::move(weights.quantized);
+  base.identity = Identify(base, random ? std::optional(spec.seed()) : std::nullopt, model.fp8());
   return base;
 }
 
@@ -106,6 +133,7 @@ absl::StatusOr<BaseModel> OpenTeacher(const v1::RunSpec& spec) {
                                                              teacher.backend, files.config.nf4));
   teacher.source = std::move(weights.source);
   teacher.quantized = std::move(weights.quantized);
+  teacher.identity = Identify(teacher, /*seed=*/std::nullopt, /*fp8=*/false);
   return teacher;
 }
 

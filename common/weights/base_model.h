@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "common/hub/adapter_layout.h"
 #include "common/model/parameters.h"
@@ -18,6 +19,8 @@ struct BaseModel {
   MatrixSource quantized;  // set for an NF4 base
   std::optional<AdapterLayout> lora;  // what the run trains; absent for all weights
   std::optional<ModelConfig> teacher;
+  // Equal for two whose frozen weights are, as far as their files' sizes and times tell.
+  std::string identity;
 
   v1::RunLoaded Describe() const;
   WeightLoader FrozenLoader() const {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/atomic_file.h"
+#include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -31,6 +32,7 @@ absl::StatusOr<Tensor> ReadTensor(const std::string& name, const TensorEntry& en
   if (!file.seekg(entry.offset).read(static_cast<char*>(tensor.data_ptr()), entry.bytes)) {
     return absl::DataLossError(absl::StrCat(entry.file.string(), ": cannot read ", name));
   }
+  NoteProgress();
   return tensor;
 }
 
@@ -66,6 +68,7 @@ absl::Status Write(std::vector<Planned> tensors, const TensorSource& source,
     tensor = tensor.to(at::kCPU, type).contiguous();
     HONE_RETURN_IF_ERROR(
         file.Append({static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()}));
+    NoteProgress();
   }
   return file.Commit();
 }

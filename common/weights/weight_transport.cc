@@ -25,6 +25,18 @@ NamedTensors Snapshot(const NamedTensors& tensors) {
   return snapshot;
 }
 
+// A snapshot is hone's own file, so a broken one is not the user's mistake.
+absl::StatusOr<TensorSource> OpenSnapshot(const std::filesystem::path& file) {
+  absl::StatusOr<TensorIndex> index = ReadSafetensorsHeader(file);
+  if (!index.ok()) return absl::DataLossError(index.status().message());
+  return [source = SafetensorsSource(*std::move(index), file)](const std::string& name,
+                                                               at::IntArrayRef shape) {
+    absl::StatusOr<Tensor> tensor = source(name, shape);
+    if (!tensor.ok()) tensor = absl::DataLossError(tensor.status().message());
+    return tensor;
+  };
+}
+
 }  // namespace
 
 void InProcessWeights::Put(int64_t step, NamedTensors tensors) {
@@ -54,7 +66,9 @@ absl::StatusOr<v1::PublishedWeights> PublishWeights(const NamedTensors& tensors,
     published.set_in_process(true);
     return published;
   }
-  const std::filesystem::path file = folder / absl::StrCat("step_", version.step(), ".safetensors");
+  // A trainer that has lost its lease must not write over its successor's.
+  const std::filesystem::path file =
+      folder / absl::StrCat("step_", version.step(), ".epoch_", version.epoch(), ".safetensors");
   HONE_RETURN_IF_ERROR(MakeFolders(folder));
   HONE_RETURN_IF_ERROR(WriteSafetensors(tensors, file));
   published.set_snapshot_path(file.string());
@@ -63,12 +77,7 @@ absl::StatusOr<v1::PublishedWeights> PublishWeights(const NamedTensors& tensors,
 
 absl::StatusOr<TensorSource> OpenPublishedWeights(const v1::PublishedWeights& weights,
                                                   InProcessWeights* in_process) {
-  if (weights.has_snapshot_path()) {
-    absl::StatusOr<TensorIndex> index = ReadSafetensorsHeader(weights.snapshot_path());
-    // A snapshot is hone's own file, so a broken one is not the user's mistake.
-    if (!index.ok()) return absl::DataLossError(index.status().message());
-    return SafetensorsSource(*std::move(index), weights.snapshot_path());
-  }
+  if (weights.has_snapshot_path()) return OpenSnapshot(weights.snapshot_path());
   if (in_process == nullptr) {
     return absl::FailedPreconditionError(
         "the trainer keeps its weights in another process. Set weight_broadcast.type=filesystem.");

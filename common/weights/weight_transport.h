@@ -10,7 +10,7 @@
 
 namespace hone {
 
-// Versions that a trainer has left for the rollout service in the same process. Thread-safe.
+// A run's versions that its trainer has left for the rollout service in its process. Thread-safe.
 class InProcessWeights {
  public:
   void Put(int64_t step, NamedTensors tensors);

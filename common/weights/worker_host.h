@@ -1,48 +1,96 @@
-// What the services in one process share: the frozen weights, the device, and new weights.
+// What the services in one process share, through many runs: the memory, the frozen weights, the
+// device, and new weights.
 #pragma once
 
-#include <filesystem>
+#include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 
+#include "absl/time/time.h"
 #include "common/model/decoder.h"
 #include "common/spec/memory_plan.h"
 #include "common/weights/base_model.h"
+#include "common/weights/device_turns.h"
 #include "common/weights/weight_transport.h"
 #include "hone/v1/workers.pb.h"
 
 namespace hone {
 
-// Thread-safe.
+// One loading of a run in a process. Its services have the same one.
+struct Tenancy {
+  MemoryPlan memory;
+  std::unique_ptr<InProcessWeights> in_process;  // null unless colocated
+};
+
+// Thread-safe. It must outlive all that it hands out.
 class WorkerHost {
  public:
-  // `colocated`: the process hosts both a trainer and a rollout service.
-  explicit WorkerHost(bool colocated) : colocated_(colocated) {}
+  // `colocated`: the process hosts both a trainer and a rollout service. Either then waits for up
+  // to `patience` for the other to unload a run that is in the way.
+  explicit WorkerHost(bool colocated, absl::Duration patience = absl::Minutes(2))
+      : colocated_(colocated), patience_(patience) {}
 
-  // Call it before loading anything. The services of a process get the same plan.
-  MemoryPlan Plan(const BaseModel& base, const v1::RunSpec& spec);
+  // Call it for a LoadRun before loading anything, with no turn, and drop the result after all else
+  // of the run. Unavailable if the run cannot be beside those that are here.
+  absl::StatusOr<std::shared_ptr<Tenancy>> Admit(const v1::WorkerCommand& load,
+                                                 const BaseModel& base);
 
-  // Loads the model unless another service here still holds it.
+  // Each loads its model unless that is still here. The base of an adapter stays until a run with
+  // another is admitted.
   absl::StatusOr<std::shared_ptr<const Decoder>> Frozen(const BaseModel& base);
+  absl::StatusOr<std::shared_ptr<const Decoder>> Teacher(const BaseModel& teacher);
 
-  // Null unless colocated.
-  InProcessWeights* in_process() { return colocated_ ? &in_process_ : nullptr; }
-
-  // Hold it while computing. Two teams of threads on the same cores would spin waiting for each
-  // other, so on a CPU the services take turns. On a GPU each has its own queue.
-  std::unique_lock<std::mutex> TakeTurn(const Backend& backend);
+  // Hold one while computing. Two teams of threads on the same cores would spin waiting for each
+  // other, so on a CPU the services take turns. On a GPU each has its own queue, and these are
+  // null.
+  DeviceTurns::Turn TakeTurn(const Backend& backend);
+  DeviceTurns::Turn TakeTurnToSample(const Backend& backend);
+  bool SamplerIsOverdue() const { return turns_.SamplerIsOverdue(); }
 
  private:
+  using RunAttempt = std::pair<std::string, int64_t>;
+
+  struct HeldRun {
+    Tenancy tenancy;
+    int32_t holders = 0;
+  };
+  // What all the held runs go by.
+  struct Terms {
+    std::optional<std::string> sharing_key;
+    std::string model;  // its identity
+    int32_t tenants = 1;
+    DeviceMemory memory;
+  };
+  struct SharedModel {
+    std::string identity;
+    std::weak_ptr<const Decoder> decoder;
+  };
+
+  // These two need `mutex_`.
+  absl::Status AwaitRoom(const RunAttempt& run, const Terms& asked,
+                         std::unique_lock<std::mutex>& lock);
+  DeviceMemory ClearAndMeasure(const BaseModel& base);
+  void Release(const RunAttempt& run);
+  // It needs `models_mutex_`.
+  static absl::StatusOr<std::shared_ptr<const Decoder>> Share(const BaseModel& base,
+                                                              SharedModel& shared);
+
   const bool colocated_;
-  InProcessWeights in_process_;
-  std::mutex turn_;
+  const absl::Duration patience_;
+  DeviceTurns turns_;
 
-  std::once_flag measured_;
-  int64_t free_bytes_ = 0;
+  std::mutex mutex_;
+  std::condition_variable released_;
+  std::map<RunAttempt, HeldRun> runs_;
+  Terms terms_;
 
-  std::mutex frozen_mutex_;
-  std::filesystem::path frozen_folder_;
-  std::weak_ptr<const Decoder> frozen_;
+  std::mutex models_mutex_;  // held while one loads
+  SharedModel frozen_;
+  SharedModel teacher_;
+  std::shared_ptr<const Decoder> kept_;  // the frozen one, or null
 };
 
 }  // namespace hone

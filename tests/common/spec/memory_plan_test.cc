@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "common/spec/run_sizes.h"
 #include "common/spec/trained_layout.h"
 
 namespace hone {
@@ -90,6 +91,27 @@ TEST(MemoryPlanTest, ItFitsWhateverIsFreeUnlessOneSequenceIsTooMuch) {
     fitted += plan.peak_bytes < device.free_bytes;
   }
   EXPECT_GT(fitted, 300);
+}
+
+TEST(MemoryPlanTest, TenantsFitTogetherWhicheverOfThemSample) {
+  const v1::RunSpec rl = MathSpec();
+  v1::RunSpec sft = rl;
+  sft.set_algorithm(v1::ALGORITHM_SFT);
+  const auto lora = PlanAdapter(rl, kQwen3Small).value();
+  const std::optional<ModelConfig> no_teacher;
+  const RunSizes sizes(kQwen3Small, lora, no_teacher, rl, 2, true);
+  for (const int64_t gib : {12, 24, 80}) {
+    const DeviceMemory card = {gib * kGib, 2, true};
+    const int64_t pages = PlanMemory(kQwen3Small, lora, rl, card, {}, 4).kv_pages;
+    EXPECT_GT(5 * pages, Plan(kQwen3Small, rl, card).kv_pages);
+    for (const v1::RunSpec& spec : {rl, sft}) {
+      const MemoryPlan plan = PlanMemory(kQwen3Small, lora, spec, card, {}, 4);
+      const int64_t samplers = plan.kv_pages > 0 ? 4 : 3;
+      EXPECT_LT(sizes.SharedWeights() + 4 * sizes.OwnWeights() + samplers * pages * sizes.Page() +
+                    plan.micro_batch_tokens * sizes.TrainedToken(),
+                0.9 * card.free_bytes);
+    }
+  }
 }
 
 TEST(MemoryPlanTest, RecomputesTheFewestLayersThatFit) {
