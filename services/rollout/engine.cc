@@ -12,46 +12,82 @@ std::span<const T> Values(const Tensor& x) {
   return x.defined() ? std::span<const T>(x.data_ptr<T>(), x.numel()) : std::span<const T>();
 }
 
+// A GPU's forest kernel gives a neighbouring prompt's values a weight of 0, which a NaN survives.
+SchedulerLimits ForDevice(SchedulerLimits limits, const Backend& backend) {
+  limits.mixed_prefills = backend.device.is_cpu();
+  return limits;
+}
+
+absl::Status NotFinite(const v1::WeightVersion& version) {
+  return absl::InternalError(
+      absl::StrCat("the weights of step ", version.step(),
+                   " give logits that are not finite. If training caused it, lower optim.lr."));
+}
+
 }  // namespace
 
 Engine::Engine(ServedWeights weights, const EngineOptions& options)
-    : weights_(std::move(weights)),
-      scheduler_(options.limits),
-      runner_(weights_.decoder, weights_.adapter,
+    : vocab_(weights.decoder->config().vocab),
+      scheduler_(ForDevice(options.limits, weights.decoder->backend())),
+      runner_({weights.decoder, weights.adapter},
               {options.limits.pages, options.limits.running_sequences, options.fp8_cache,
-               options.graphs}) {}
+               options.graphs}) {
+  tenants_[0].pages = options.limits.pages;
+  Serve(std::move(weights));
+}
 
-void Engine::Serve(ServedWeights weights) {
-  weights_ = std::move(weights);
-  runner_.Use(weights_.decoder, weights_.adapter);
+TenantId Engine::AddTenant(ServedWeights weights, int32_t pages, int32_t shortest_completion) {
+  int32_t all_pages = pages;
+  for (const auto& [id, tenant] : tenants_) all_pages += tenant.pages;
+  runner_.Enlarge(all_pages);
+  scheduler_.Enlarge(all_pages);
+  const TenantId tenant = scheduler_.AddTenant(shortest_completion);
+  tenants_[tenant].pages = pages;
+  Serve(std::move(weights), tenant);
+  return tenant;
+}
+
+void Engine::RemoveTenant(TenantId tenant) {
+  scheduler_.RemoveTenant(tenant);
+  runner_.Drop(tenant);
+  tenants_.erase(tenant);
+}
+
+void Engine::Serve(ServedWeights weights, TenantId tenant) {
+  runner_.Use(tenant, {weights.decoder, weights.adapter});
+  scheduler_.SetDecoder(tenant, weights.decoder.get());
+  tenants_.at(tenant).weights = std::move(weights);
 }
 
 absl::Status Engine::CheckIds(absl::Span<const int32_t> ids) const {
-  const int64_t vocab = weights_.decoder->config().vocab;
   for (const int32_t id : ids) {
-    if (id >= 0 && id < vocab) continue;
+    if (id >= 0 && id < vocab_) continue;
     return absl::InvalidArgumentError(absl::StrCat(
-        "a prompt has token ", id, ", but the model has ", vocab, ". Use the model's tokenizer."));
+        "a prompt has token ", id, ", but the model has ", vocab_, ". Use the model's tokenizer."));
   }
   return absl::OkStatus();
 }
 
-absl::Status Engine::Start(v1::StartGroup request, Owner owner, int32_t top_logprobs) {
+absl::Status Engine::Start(v1::StartGroup request, Client client, int32_t top_logprobs) {
   HONE_RETURN_IF_ERROR(CheckIds(request.prompt_ids()));
-  return scheduler_.Start(std::move(request), owner, top_logprobs);
+  return scheduler_.Start(std::move(request), client, top_logprobs);
 }
 
-absl::Status Engine::Extend(const v1::ExtendSequence& request) {
+absl::Status Engine::Extend(const v1::ExtendSequence& request, Client client) {
   HONE_RETURN_IF_ERROR(CheckIds(request.token_ids()));
-  return scheduler_.Extend(request);
+  return scheduler_.Extend(request, client);
 }
 
-absl::StatusOr<Engine::StepResult> Engine::Step() {
+void Engine::Queue(const StepPlan& plan) {
+  TenantVersions versions;
+  for (const TenantRows& rows : plan.ranges) versions[rows.tenant] = weights(rows.tenant).version;
+  queued_.push_back(
+      {runner_.Queue(plan), std::move(versions), plan.decodes() ? 0 : std::ssize(plan.tokens)});
+}
+
+Engine::StepResult Engine::Step() {
   const int64_t preemptions = scheduler_.preemptions();
-  while (const std::optional<StepPlan> plan = scheduler_.Plan()) {
-    queued_.push_back(
-        {runner_.Queue(*plan), weights_.version, plan->decodes() ? 0 : std::ssize(plan->tokens)});
-  }
+  while (const std::optional<StepPlan> plan = scheduler_.Plan()) Queue(*plan);
   StepResult result;
   result.preemptions = scheduler_.preemptions() - preemptions;
   if (queued_.empty()) return result;
@@ -64,12 +100,12 @@ absl::StatusOr<Engine::StepResult> Engine::Step() {
                              Values<int64_t>(top.ids), Values<float>(top.logprobs),
                              runner_.top_count()};
   const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
-  static_cast<StepOutcome&>(result) = scheduler_.Advance(tokens, step.version, now);
-  if (!result.finite) {
-    return absl::InternalError(
-        absl::StrCat("the weights of step ", step.version.step(),
-                     " give logits that are not finite. If training caused it, lower optim.lr."));
+  static_cast<StepOutcome&>(result) = scheduler_.Advance(tokens, step.versions, now);
+  for (const auto& [tenant, run] : result.runs) {
+    if (!run.finite) result.failures[tenant] = NotFinite(step.versions.at(tenant));
   }
+  for (const auto& [tenant, why] : result.failures) result.runs.erase(tenant);
+  if (step.prefilled_tokens == 0) result.decoded_tenants = std::ssize(step.versions);
   result.prefilled_tokens = step.prefilled_tokens;
   result.sampled_tokens = std::ssize(tokens.ids);
   return result;

@@ -1,7 +1,8 @@
-// Samples groups from the served weights, one pass through the model at a time.
+// Samples groups from each tenant's served weights, one pass through the model at a time.
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -30,36 +31,51 @@ class Engine {
     int64_t prefilled_tokens = 0;
     int64_t sampled_tokens = 0;
     int64_t preemptions = 0;
+    int64_t decoded_tenants = 0;  // 0 in a prefill
+    // These have no outcome. Remove them before the next step.
+    std::map<TenantId, absl::Status> failures;
   };
 
+  // It begins with tenant 0.
   Engine(ServedWeights weights, const EngineOptions& options);
 
-  const ServedWeights& weights() const { return weights_; }
+  // Its model must have the others' shape. The cache grows to the sum of the tenants' pages.
+  TenantId AddTenant(ServedWeights weights, int32_t pages, int32_t shortest_completion = 0);
+  void RemoveTenant(TenantId tenant);
+
+  const ServedWeights& weights(TenantId tenant = 0) const { return tenants_.at(tenant).weights; }
   const Scheduler& scheduler() const { return scheduler_; }
 
   // These four are the Scheduler's.
-  absl::Status Start(v1::StartGroup request, Owner owner = Owner::kRun, int32_t top_logprobs = 0);
-  absl::Status Extend(const v1::ExtendSequence& request);
-  void End(int64_t group_id, int32_t sequence, Owner owner = Owner::kRun) {
-    scheduler_.End(group_id, sequence, owner);
+  absl::Status Start(v1::StartGroup request, Client client = {}, int32_t top_logprobs = 0);
+  absl::Status Extend(const v1::ExtendSequence& request, Client client = {});
+  void End(int64_t group_id, int32_t sequence, Client client = {}) {
+    scheduler_.End(group_id, sequence, client);
   }
-  void Release(int64_t group_id, Owner owner = Owner::kRun) { scheduler_.Release(group_id, owner); }
+  void Release(int64_t group_id, Client client = {}) { scheduler_.Release(group_id, client); }
   // Sequences under way keep their KV and go on under the new weights.
-  void Serve(ServedWeights weights);
+  void Serve(ServedWeights weights, TenantId tenant = 0);
 
   // Queues what steps it can, and finishes the oldest, if there is one.
-  absl::StatusOr<StepResult> Step();
+  StepResult Step();
 
  private:
+  struct Tenant {
+    ServedWeights weights;
+    int32_t pages = 0;
+  };
+
   struct QueuedStep {
     PendingTokens pending;
-    v1::WeightVersion version;
-    int64_t prefilled_tokens = 0;
+    TenantVersions versions;
+    int64_t prefilled_tokens = 0;  // 0 in a decode step
   };
 
   absl::Status CheckIds(absl::Span<const int32_t> ids) const;
+  void Queue(const StepPlan& plan);
 
-  ServedWeights weights_;
+  const int64_t vocab_;
+  std::map<TenantId, Tenant> tenants_;
   Scheduler scheduler_;
   ModelRunner runner_;
   std::deque<QueuedStep> queued_;

@@ -4,6 +4,11 @@
 #include "services/rollout/scorer.h"
 
 namespace hone {
+namespace {
+
+constexpr Client kApi = {Owner::kApi};
+
+}  // namespace
 
 EngineLoop::EngineLoop(ServedWeights weights, const EngineOptions& options, int32_t context_tokens,
                        std::function<void()> wake, Metrics& metrics)
@@ -16,7 +21,15 @@ EngineLoop::EngineLoop(ServedWeights weights, const EngineOptions& options, int3
       prefilled_(metrics.Counter("hone_rollout_prefilled_tokens_total", "Tokens prefilled.")),
       preemptions_(metrics.Counter("hone_rollout_preemptions_total",
                                    "Sequences that gave up their KV pages.")),
+      decodes_(metrics.Counter("hone_rollout_decode_steps_total", "Decode steps.")),
+      shared_decodes_(metrics.Counter("hone_rollout_shared_decode_steps_total",
+                                      "Decode steps with the sequences of several runs.")),
       kv_use_(metrics.Gauge("hone_rollout_kv_usage_ratio", "The share of KV pages in use.")) {}
+
+EngineLoop::~EngineLoop() {
+  desk_->Close();
+  kv_use_.Set(0);
+}
 
 absl::Status EngineLoop::Start(int64_t call, const ApiRequest& request) {
   if (request.prompt_logprobs) {
@@ -40,7 +53,7 @@ absl::Status EngineLoop::Start(int64_t call, const ApiRequest& request) {
   group.set_temperature(request.temperature);
   group.set_top_p(request.top_p);
   group.set_top_k(request.top_k);
-  return engine_.Start(std::move(group), Owner::kApi, request.top_logprobs);
+  return engine_.Start(std::move(group), kApi, request.top_logprobs);
 }
 
 void EngineLoop::TakeOrders() {
@@ -52,21 +65,23 @@ void EngineLoop::TakeOrders() {
       const absl::Status started = Start(order->call, *order->start);
       if (!started.ok()) desk_->Fail(order->call, started);
     }
-    for (const int32_t sequence : order->ended) engine_.End(order->call, sequence, Owner::kApi);
-    if (order->dropped) engine_.Release(order->call, Owner::kApi);
+    for (const int32_t sequence : order->ended) engine_.End(order->call, sequence, kApi);
+    if (order->dropped) engine_.Release(order->call, kApi);
     if (order->start && order->start->prompt_logprobs) return;
   }
 }
 
-absl::StatusOr<StepOutcome> EngineLoop::Step() {
+Engine::StepResult EngineLoop::Step() {
   TakeOrders();
-  HONE_ASSIGN_OR_RETURN(Engine::StepResult result, engine_.Step());
+  Engine::StepResult result = engine_.Step();
   sampled_.Increment(static_cast<double>(result.sampled_tokens));
   prefilled_.Increment(static_cast<double>(result.prefilled_tokens));
   preemptions_.Increment(static_cast<double>(result.preemptions));
-  kv_use_.Set(engine_.scheduler().used_share());
+  if (result.decoded_tenants > 0) decodes_.Increment();
+  if (result.decoded_tenants > 1) shared_decodes_.Increment();
+  NoteCacheUse();
   desk_->Deliver(std::exchange(result.api_tokens, {}));
-  return static_cast<StepOutcome&&>(result);
+  return result;
 }
 
 }  // namespace hone

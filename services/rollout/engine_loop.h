@@ -16,14 +16,17 @@ class EngineLoop {
   // `wake` is called on another thread when the port has work for a loop that may be idle.
   EngineLoop(ServedWeights weights, const EngineOptions& options, int32_t context_tokens,
              std::function<void()> wake, Metrics& metrics);
-  ~EngineLoop() { desk_->Close(); }
+  ~EngineLoop();
 
   Engine& engine() { return engine_; }
+  // It samples from tenant 0's weights.
   std::shared_ptr<ApiPort> port() const { return desk_; }
   bool idle() const { return engine_.scheduler().idle() && !desk_->has_orders(); }
 
   // Takes the port's orders, and makes a step. What is for the port goes there.
-  absl::StatusOr<StepOutcome> Step();
+  Engine::StepResult Step();
+  // Step calls it too.
+  void NoteCacheUse() { kv_use_.Set(engine_.scheduler().used_share()); }
 
  private:
   void TakeOrders();
@@ -34,6 +37,8 @@ class EngineLoop {
   prometheus::Counter& sampled_;
   prometheus::Counter& prefilled_;
   prometheus::Counter& preemptions_;
+  prometheus::Counter& decodes_;
+  prometheus::Counter& shared_decodes_;
   prometheus::Gauge& kv_use_;
 };
 

@@ -7,11 +7,20 @@
 
 #include "common/kernels/layouts.h"
 #include "hone/v1/workers.pb.h"
+#include "services/rollout/step_plan.h"
 
 namespace hone {
 
-// Each numbers its own groups.
 enum class Owner : bool { kRun, kApi };
+
+// Whom a group is for, and whose weights sample it. Each numbers its own groups.
+struct Client {
+  Owner owner = Owner::kRun;
+  TenantId tenant = 0;
+
+  auto operator<=>(const Client&) const = default;
+  bool is_run() const { return owner == Owner::kRun; }
+};
 
 // kPaused is between two turns.
 enum class Phase : uint8_t { kQueued, kRunning, kPaused, kFinished };
@@ -37,7 +46,7 @@ struct LiveSequence {
 
 struct LiveGroup {
   v1::StartGroup request;
-  Owner owner = Owner::kRun;
+  Client client;
   int32_t top_logprobs = 0;
   std::vector<LiveSequence> sequences;
   PagedTokens prompt;
@@ -46,9 +55,10 @@ struct LiveGroup {
   int32_t Count(Phase phase) const {
     return static_cast<int32_t>(std::ranges::count(sequences, phase, &LiveSequence::phase));
   }
+  bool Decodes() const { return std::ranges::any_of(sequences, &LiveSequence::Decodes); }
   bool over() const { return Count(Phase::kFinished) == std::ssize(sequences); }
   // The API is handed each token as it comes, and turns are handed over one by one.
-  bool answers_whole() const { return owner == Owner::kRun && !request.has_turns(); }
+  bool answers_whole() const { return client.is_run() && !request.has_turns(); }
 };
 
 }  // namespace hone

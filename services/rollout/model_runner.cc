@@ -17,47 +17,93 @@ Tensor Fetch(const Tensor& x) {
 
 }  // namespace
 
-ModelRunner::ModelRunner(std::shared_ptr<const Decoder> decoder,
-                         std::shared_ptr<const Adapter> adapter, const RunnerOptions& options)
-    : options_(options), decoder_(std::move(decoder)), adapter_(std::move(adapter)) {
-  const Backend& backend = decoder_->backend();
+ModelRunner::ModelRunner(AdaptedModel model, const RunnerOptions& options)
+    : options_(options),
+      kernels_(*model.decoder->backend().kernels),
+      shape_(model.decoder->attention_shape()) {
+  const Decoder& decoder = *(models_[0] = std::move(model)).decoder;
+  const Backend& backend = decoder.backend();
   // The page past the scheduler's takes the KV of the padding.
-  for (const DecoderLayer& layer : decoder_->layers()) {
+  for (const DecoderLayer& layer : decoder.layers()) {
     states_.push_back(layer.AllocateState(options.pages + 1, options.fp8_cache));
   }
   lines_ = at::zeros({kLineCount, options.rows}, backend.options().dtype(at::kLong));
   logprobs_ = at::empty({options.rows}, backend.options().dtype(at::kFloat));
-  logits_ = at::empty({options.rows, decoder_->config().vocab}, logprobs_.options());
-  attention_ =
-      backend.kernels->ReservePaged(options.rows, options.pages, decoder_->attention_shape());
-  if (options.record && attention_) recorder_ = backend.kernels->NewRecorder();
+  logits_ = at::empty({options.rows, decoder.config().vocab}, logprobs_.options());
+  attention_ = kernels_.ReservePaged(options.rows, options.pages, shape_);
+  if (options.record && attention_) recorder_ = kernels_.NewRecorder();
   if (!recorder_) return;
   // Memory cannot be taken back from a trainer's cache while recording, so the largest step, on
   // padding alone, takes what all recordings need now.
   Decode({}, options.rows);
 }
 
-void ModelRunner::Use(std::shared_ptr<const Decoder> decoder,
-                      std::shared_ptr<const Adapter> adapter) {
-  if (decoder == decoder_ && adapter == adapter_) return;
-  // Queued steps may still be reading the old ones.
+void ModelRunner::ForgetRecordings() {
+  // Queued steps may still be reading what is about to go.
   QueuedWork(lines_.device()).Await();
-  decoder_ = std::move(decoder);
-  adapter_ = std::move(adapter);
   recordings_.clear();
+}
+
+void ModelRunner::Use(TenantId tenant, AdaptedModel model) {
+  AdaptedModel& used = models_[tenant];
+  if (model.decoder == used.decoder && model.adapter == used.adapter) return;
+  ForgetRecordings();
+  used = std::move(model);
+}
+
+void ModelRunner::Drop(TenantId tenant) {
+  ForgetRecordings();
+  models_.erase(tenant);
+}
+
+void ModelRunner::Enlarge(int32_t pages) {
+  if (pages <= options_.pages) return;
+  ForgetRecordings();
+  // One pool at a time, so that there is never a second cache. If memory runs out midway, some are
+  // only larger than they need be.
+  const int64_t used = int64_t{options_.pages} * kPageTokens;
+  for (LayerState& state : states_) {
+    for (Tensor* pool : {&state.kv.keys, &state.kv.values, &state.kv.scales}) {
+      if (!pool->defined()) continue;
+      Tensor larger =
+          pool->new_empty({(int64_t{pages} + 1) * kPageTokens, pool->size(1), pool->size(2)});
+      larger.narrow(0, 0, used).copy_(pool->narrow(0, 0, used));
+      *pool = std::move(larger);
+    }
+  }
+  attention_ = kernels_.ReservePaged(options_.rows, pages, shape_);
+  options_.pages = pages;
+}
+
+const Decoder& ModelRunner::DecoderFor(Ranges ranges) const {
+  return *(models_.size() == 1 ? models_.begin()->second : models_.at(ranges[0].tenant)).decoder;
+}
+
+Pass ModelRunner::BeginPass(Ranges ranges, Tensor tokens, const Tensor& positions) const {
+  const bool sole = models_.size() == 1;
+  Pass pass = DecoderFor(ranges).BeginPass(std::move(tokens), positions,
+                                           sole ? models_.begin()->second.adapter.get() : nullptr);
+  pass.states = states_;
+  if (sole) return pass;
+  for (const auto& [tenant, begin, end] : ranges) {
+    if (const auto& adapter = models_.at(tenant).adapter) {
+      pass.adapters.push_back({begin, end, adapter.get()});
+    }
+  }
+  return pass;
 }
 
 PendingTokens ModelRunner::Queue(const StepPlan& plan) {
   const int64_t draws = std::ssize(plan.drawing_rows);
   if (plan.decodes()) {
-    Decode(plan, recorder_ ? std::min<int64_t>(RecordedRows(draws), options_.rows) : draws);
+    Decode(plan, records() ? std::min<int64_t>(RecordedRows(draws), options_.rows) : draws);
   } else {
     Prefill(plan);
   }
   // These two read the logits that the step left behind, and so are in no recording.
   const SampledTokens drawn = {lines_[kDrawn].narrow(0, 0, draws), logprobs_.narrow(0, 0, draws)};
   if (!plan.narrow_draws.empty()) {
-    decoder_->backend().kernels->SampleNarrowly(logits_, plan.narrow_draws, drawn);
+    kernels_.SampleNarrowly(logits_, plan.narrow_draws, drawn);
   }
   return {{Fetch(drawn.ids), Fetch(drawn.logprobs)},
           plan.ranked_draws.empty() ? SampledTokens() : Rank(plan),
@@ -80,33 +126,29 @@ SampledTokens ModelRunner::Rank(const StepPlan& plan) const {
 
 void ModelRunner::Prefill(const StepPlan& plan) const {
   const at::Device device = lines_.device();
-  Pass pass = decoder_->BeginPass(plan.tokens, plan.positions, adapter_.get());
-  pass.states = states_;
+  Pass pass =
+      BeginPass(plan.ranges, ToDevice(plan.tokens, device), ToDevice(plan.positions, device));
   pass.slots = ToDevice(plan.slots, device);
-  const Kernels& kernels = *decoder_->backend().kernels;
   std::unique_ptr<PagedAttention> extended;
   if (plan.extensions.empty()) {
-    pass.packed = kernels.PlanPacked(plan.segments, decoder_->attention_shape());
+    pass.packed = kernels_.PlanPacked(plan.segments, shape_);
   } else {
-    extended = kernels.PlanExtended(plan.extensions, decoder_->attention_shape());
+    extended = kernels_.PlanExtended(plan.extensions, shape_);
     pass.paged = extended.get();
   }
-  Draw(decoder_->Infer(pass), ToDevice(plan.drawing_rows, device),
+  Draw(DecoderFor(plan.ranges), pass, ToDevice(plan.drawing_rows, device),
        ToDevice(plan.temperatures, device), ToDevice(plan.uniforms, device));
 }
 
 void ModelRunner::Decode(const StepPlan& plan, int64_t rows) {
   Upload(plan, rows);
-  if (!attention_) {
-    const Kernels& kernels = *decoder_->backend().kernels;
-    return DecodeRows(rows, *kernels.PlanPaged(plan.groups, decoder_->attention_shape()));
-  }
+  if (!attention_) return DecodeRows(plan.ranges, rows, *kernels_.PlanPaged(plan.groups, shape_));
   attention_->Plan(plan.groups, static_cast<int32_t>(rows));
   if (const auto found = recordings_.find(rows); found != recordings_.end()) return found->second();
   // Running it first lets the libraries set themselves up, which they cannot do while recording.
-  DecodeRows(rows, *attention_);
-  if (recorder_)
-    recordings_[rows] = recorder_->Record([this, rows] { DecodeRows(rows, *attention_); });
+  DecodeRows(plan.ranges, rows, *attention_);
+  if (!records()) return;
+  recordings_[rows] = recorder_->Record([this, rows] { DecodeRows({}, rows, *attention_); });
 }
 
 void ModelRunner::Upload(const StepPlan& plan, int64_t rows) const {
@@ -129,23 +171,21 @@ void ModelRunner::Upload(const StepPlan& plan, int64_t rows) const {
   lines_.slice(0, kKnown).flatten().copy_(staged, /*non_blocking=*/true);
 }
 
-void ModelRunner::DecodeRows(int64_t rows, const PagedAttention& attention) const {
+void ModelRunner::DecodeRows(Ranges ranges, int64_t rows, const PagedAttention& attention) const {
   const auto line = [&](Line which) { return lines_[which].narrow(0, 0, rows); };
-  Pass pass = decoder_->BeginPass(lines_.flatten().gather(0, line(kSources)), line(kPositions),
-                                  adapter_.get());
-  pass.states = states_;
+  Pass pass = BeginPass(ranges, lines_.flatten().gather(0, line(kSources)), line(kPositions));
   pass.slots = line(kSlots);
   pass.paged = &attention;
   const Tensor floats = lines_[kFloats].view(at::kFloat);
-  Draw(decoder_->Infer(pass), /*rows=*/{}, floats.narrow(0, 0, rows),
+  Draw(DecoderFor(ranges), pass, /*rows=*/{}, floats.narrow(0, 0, rows),
        floats.narrow(0, options_.rows, rows));
 }
 
-void ModelRunner::Draw(const Stream& stream, const Tensor& rows, const Tensor& temperatures,
-                       const Tensor& uniforms) const {
-  const LmHead& head = decoder_->head();
-  const Tensor logits = head.Logits(head.Norm(stream, rows).normed, logits_);
-  const SampledTokens sampled = decoder_->backend().kernels->Sample(logits, temperatures, uniforms);
+void ModelRunner::Draw(const Decoder& decoder, const Pass& pass, const Tensor& rows,
+                       const Tensor& temperatures, const Tensor& uniforms) const {
+  const LmHead& head = decoder.head();
+  const Tensor logits = head.Logits(head.Norm(decoder.Infer(pass), rows).normed, logits_);
+  const SampledTokens sampled = kernels_.Sample(logits, temperatures, uniforms);
   lines_[kDrawn].narrow(0, 0, logits.size(0)).copy_(sampled.ids);
   logprobs_.narrow(0, 0, logits.size(0)).copy_(sampled.logprobs);
 }

@@ -2,15 +2,17 @@
 //
 // A decode step reads its inputs from fixed buffers and takes the last step's tokens from the
 // device, so it can be recorded once for each size of batch and queued before the last has ended.
+// With several tenants, whose ranges of rows change from step to step, nothing is recorded.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "common/kernels/device_queue.h"
-#include "common/model/decoder.h"
+#include "common/model/adapted_model.h"
 #include "services/rollout/api_port.h"
 #include "services/rollout/step_plan.h"
 
@@ -32,11 +34,14 @@ struct PendingTokens {
 
 class ModelRunner {
  public:
-  ModelRunner(std::shared_ptr<const Decoder> decoder, std::shared_ptr<const Adapter> adapter,
-              const RunnerOptions& options);
+  // With tenant 0's model.
+  ModelRunner(AdaptedModel model, const RunnerOptions& options);
 
   // Other objects than before mean recording again.
-  void Use(std::shared_ptr<const Decoder> decoder, std::shared_ptr<const Adapter> adapter);
+  void Use(TenantId tenant, AdaptedModel model);
+  void Drop(TenantId tenant);
+  // To that many, if it has fewer. They keep what they hold.
+  void Enlarge(int32_t pages);
   PendingTokens Queue(const StepPlan& plan);
   int64_t top_count() const { return std::min<int64_t>(kMostTopLogProbs, logits_.size(1)); }
 
@@ -44,17 +49,26 @@ class ModelRunner {
   // The buffer has a line of each, as long as the most rows. The last has two of fp32.
   enum Line { kDrawn, kKnown, kSources, kPositions, kSlots, kFloats, kLineCount };
 
+  using Ranges = std::span<const TenantRows>;
+
+  bool records() const { return recorder_ && models_.size() == 1; }
+  void ForgetRecordings();
+  // With one tenant these ignore `ranges`, and its adapter covers the padding too.
+  const Decoder& DecoderFor(Ranges ranges) const;
+  Pass BeginPass(Ranges ranges, Tensor tokens, const Tensor& positions) const;
+
   void Prefill(const StepPlan& plan) const;
   void Decode(const StepPlan& plan, int64_t rows);
   void Upload(const StepPlan& plan, int64_t rows) const;
-  void DecodeRows(int64_t rows, const PagedAttention& attention) const;
-  void Draw(const Stream& stream, const Tensor& rows, const Tensor& temperatures,
-            const Tensor& uniforms) const;
+  void DecodeRows(Ranges ranges, int64_t rows, const PagedAttention& attention) const;
+  void Draw(const Decoder& decoder, const Pass& pass, const Tensor& rows,
+            const Tensor& temperatures, const Tensor& uniforms) const;
   SampledTokens Rank(const StepPlan& plan) const;
 
-  const RunnerOptions options_;
-  std::shared_ptr<const Decoder> decoder_;
-  std::shared_ptr<const Adapter> adapter_;
+  RunnerOptions options_;
+  const Kernels& kernels_;
+  const AttentionShape shape_;
+  std::map<TenantId, AdaptedModel> models_;
   std::vector<LayerState> states_;
   Tensor lines_;     // [kLineCount, rows], int64
   Tensor logprobs_;  // [rows]

@@ -11,8 +11,14 @@ namespace hone {
 // Hands out the page freed last, so that a CPU touches no more memory than was ever in use.
 class PagePool {
  public:
-  explicit PagePool(int32_t pages) : size_(pages) {
-    for (int32_t page = pages - 1; page >= 0; --page) free_.push_back(page);
+  explicit PagePool(int32_t pages) { Enlarge(pages); }
+
+  // To that many, if it has fewer. The new ones are handed out last.
+  void Enlarge(int32_t pages) {
+    std::vector<int32_t> added;
+    for (int32_t page = pages - 1; page >= size_; --page) added.push_back(page);
+    free_.insert(free_.begin(), added.begin(), added.end());
+    size_ += static_cast<int32_t>(added.size());
   }
 
   int32_t size() const { return size_; }
@@ -32,7 +38,7 @@ class PagePool {
   }
 
  private:
-  int32_t size_;
+  int32_t size_ = 0;
   std::vector<int32_t> free_;
 };
 

@@ -1,14 +1,15 @@
 #include "services/rollout/rollout_service.h"
 
 #include <atomic>
-#include <mutex>
+#include <map>
 
+#include "common/base/progress.h"
 #include "common/base/status.h"
 #include "common/service/log.h"
+#include "common/service/run_guard.h"
 #include "services/rollout/engine_loop.h"
 #include "services/rollout/http/api_server.h"
-#include "services/rollout/served_model.h"
-#include "services/rollout/weight_updates.h"
+#include "services/rollout/served_run.h"
 
 namespace hone {
 namespace {
@@ -17,30 +18,37 @@ namespace {
 // are prefilled and decoded together.
 constexpr absl::Duration kBurstGap = absl::Milliseconds(2);
 
+// A status that one of its methods returns is the link's, unless it says otherwise.
 class RolloutLoop {
  public:
   RolloutLoop(WorkerHost& host, WorkerLink& link, Metrics& metrics)
       : host_(host),
         link_(link),
         metrics_(metrics),
-        version_(metrics.Gauge("hone_rollout_weights_step", "The step of the served weights.")) {}
+        loaded_(metrics.Gauge("hone_rollout_runs_active", "Runs that are loaded.")) {}
 
   absl::Status Run() {
     const c10::InferenceMode no_autograd;
     while (true) {
       HONE_RETURN_IF_ERROR(TakeCommands());
       if (!idle()) HONE_RETURN_IF_ERROR(Step());
-      // The trainer waits until the run's groups are sampled, and then trains while their rewards
+      NoteUse();
+      // The trainer waits until the runs' groups are sampled, and then trains while their rewards
       // run. The other way round, it would use up its batches first, and then wait for the rewards.
-      if (idle() || !loop_->engine().scheduler().IsRunning(Owner::kRun)) turn_ = {};
+      if (idle() || !engine().scheduler().SamplesForRuns() || host_.SamplerIsOverdue()) {
+        turn_.reset();
+      }
     }
   }
 
  private:
+  using Runs = std::map<TenantId, std::unique_ptr<ServedRun>>;
+
   bool idle() const { return !loop_ || loop_->idle(); }
+  Engine& engine() { return loop_->engine(); }
 
   void HoldTurn() {
-    if (!turn_) turn_ = host_.TakeTurn(base_.backend);
+    if (!turn_) turn_ = host_.TakeTurnToSample(runs_.begin()->second->base().backend);
   }
 
   absl::Status TakeCommands() {
@@ -59,106 +67,151 @@ class RolloutLoop {
   }
 
   absl::Status Handle(v1::WorkerCommand& command) {
-    if (command.has_load_run()) run_ = RunKey::Of(command);
-    if (command.has_load_run()) return Load(command.load_run());
-    switch (loop_ ? command.command_case() : v1::WorkerCommand::COMMAND_NOT_SET) {
+    const RunKey key = RunKey::Of(command);
+    const auto find = [&] {
+      return std::ranges::find(runs_, key.id, [](auto& run) { return run.second->key().id; });
+    };
+    const auto run = find();
+    const bool loaded = run != runs_.end() && run->second->key() == key;
+    if (!loaded && !command.has_load_run()) return absl::OkStatus();
+    if (command.has_load_run() || command.has_unload_run()) {
+      if (run != runs_.end()) Unload(run->first);
+      if (command.has_unload_run()) return absl::OkStatus();
+    }
+    v1::WorkerEvent answer;
+    const absl::Status status = GuardRun([&] {
+      return command.has_load_run() ? Load(command, answer) : Apply(run->first, command, answer);
+    });
+    if (!status.ok()) {
+      if (const auto failed = find(); failed != runs_.end()) Unload(failed->first);
+      return link_.FailRun(key, status);
+    }
+    const bool answers = answer.event_case() != v1::WorkerEvent::EVENT_NOT_SET;
+    return answers ? link_.Send(key, std::move(answer)) : absl::OkStatus();
+  }
+
+  // This and the next two return the run's own failure.
+  absl::Status Apply(TenantId tenant, v1::WorkerCommand& command, v1::WorkerEvent& answer) {
+    const Client run = {Owner::kRun, tenant};
+    switch (command.command_case()) {
       case v1::WorkerCommand::kStartGroup:
-        return loop_->engine().Start(std::move(*command.mutable_start_group()));
+        return engine().Start(std::move(*command.mutable_start_group()), run);
       case v1::WorkerCommand::kExtendSequence:
-        return loop_->engine().Extend(command.extend_sequence());
+        return engine().Extend(command.extend_sequence(), run);
       case v1::WorkerCommand::kEndSequence:
-        loop_->engine().End(command.end_sequence().group_id(), command.end_sequence().sequence());
+        engine().End(command.end_sequence().group_id(), command.end_sequence().sequence(), run);
         return absl::OkStatus();
       case v1::WorkerCommand::kReleaseGroup:
-        loop_->engine().Release(command.release_group().group_id());
+        engine().Release(command.release_group().group_id(), run);
         return absl::OkStatus();
       case v1::WorkerCommand::kUpdateWeights:
-        return Update(command.update_weights().weights());
+        return Update(tenant, command.update_weights().weights(), answer);
       default:
-        return absl::FailedPreconditionError(absl::StrCat(
-            "a rollout server cannot carry out command ", command.command_case(), " now"));
+        return absl::FailedPreconditionError(
+            absl::StrCat("a rollout server cannot carry out command ", command.command_case()));
     }
   }
 
-  absl::Status Load(const v1::LoadRun& run) {
-    const v1::RunSpec& spec = run.spec();
-    HONE_ASSIGN_OR_RETURN(base_, OpenBaseModel(spec));
-    UseOwnQueue(base_.backend.device, /*urgent=*/true);
-    const MemoryPlan memory = host_.Plan(base_, spec);
-    SchedulerLimits limits = {memory.kv_pages, memory.running_sequences, memory.prefill_tokens,
-                              StepsInFlight(base_.backend)};
-    // Version 0 is the base model, unless the orchestrator sends other weights first.
-    AdaptedModel first;
-    HONE_ASSIGN_OR_RETURN(first.decoder, host_.Frozen(base_));
-    updates_.emplace(base_, first.decoder);
-    if (!run.adapter_path().empty()) {
-      HONE_ASSIGN_OR_RETURN(first,
-                            WithAdapterFolder(first.decoder, base_.source, run.adapter_path()));
-    }
-    // Set at all, it says that no memory need be left for a trainer.
-    if (run.has_adapter_path()) {
-      limits = PlanServing(*first.decoder, spec);
-      limits.pages = std::max(limits.pages, PagesFor(spec.model().seq_len()) + 1);
-    }
-    limits.shortest_completion = spec.model().debug().shortest_completion();
-    LogInfo("the KV cache holds ", int64_t{limits.pages} * kPageTokens, " tokens");
-    loop_.emplace(
-        ServedWeights{first.decoder, first.adapter},
-        EngineOptions{limits, spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
-                      spec.model().cuda_graphs()},
-        spec.model().seq_len(),
-        [this] {
-          if (!woken_.exchange(true)) link_.Wake();
-        },
-        metrics_);
+  absl::Status Load(const v1::WorkerCommand& command, v1::WorkerEvent& answer) {
+    const InPhase phase(WorkPhase::kLoading);
+    const v1::RunSpec& spec = command.load_run().spec();
+    turn_.reset();
+    HONE_ASSIGN_OR_RETURN(std::unique_ptr<ServedRun> fresh,
+                          ServedRun::Load(command, host_, metrics_));
+    const TenantId tenant = Seat(*fresh, spec.model().seq_len());
+    const BaseModel& base = (runs_[tenant] = std::move(fresh))->base();
+    loaded_.Set(static_cast<double>(runs_.size()));
+    LogInfo("the KV cache holds ", int64_t{engine().scheduler().pages()} * kPageTokens, " tokens");
+    // Such a run has no SharingKey, and so is the only one.
     if (spec.rollout().api_port() != 0) {
-      HONE_ASSIGN_OR_RETURN(api_, StartApiServer(spec, base_.folder, loop_->port(), metrics_));
+      HONE_ASSIGN_OR_RETURN(api_, StartApiServer(spec, base.folder, loop_->port(), metrics_));
     }
-    v1::WorkerEvent event;
-    *event.mutable_run_loaded() = base_.Describe();
-    return link_.Send(run_, std::move(event));
+    *answer.mutable_run_loaded() = base.Describe();
+    return absl::OkStatus();
   }
 
-  absl::Status Update(const v1::PublishedWeights& published) {
-    HONE_ASSIGN_OR_RETURN(const TensorSource source,
-                          OpenPublishedWeights(published, host_.in_process()));
+  absl::Status Update(TenantId tenant, const v1::PublishedWeights& published,
+                      v1::WorkerEvent& answer) {
+    const InPhase phase(WorkPhase::kSyncing);
     HoldTurn();
-    HONE_ASSIGN_OR_RETURN(ServedWeights next, updates_->Load(source, published.version()));
-    loop_->engine().Serve(std::move(next));
-    version_.Set(static_cast<double>(published.version().step()));
-    v1::WorkerEvent event;
-    *event.mutable_weights_updated()->mutable_version() = published.version();
-    return link_.Send(run_, std::move(event));
+    HONE_ASSIGN_OR_RETURN(ServedWeights next, runs_.at(tenant)->Update(published));
+    engine().Serve(std::move(next), tenant);
+    *answer.mutable_weights_updated()->mutable_version() = published.version();
+    return absl::OkStatus();
+  }
+
+  // The first run makes the engine.
+  TenantId Seat(ServedRun& run, int32_t seq_len) {
+    const SchedulerLimits& limits = run.options().limits;
+    if (loop_) {
+      return engine().AddTenant(run.TakeFirstWeights(), limits.pages, limits.shortest_completion);
+    }
+    const auto wake = [this] {
+      if (!woken_.exchange(true)) link_.Wake();
+    };
+    loop_.emplace(run.TakeFirstWeights(), run.options(), seq_len, wake, metrics_);
+    return 0;
+  }
+
+  void Unload(TenantId tenant) {
+    api_.reset();
+    engine().RemoveTenant(tenant);
+    if (runs_.size() == 1) {
+      loop_.reset();
+      turn_.reset();
+    }
+    runs_.erase(tenant);
+    loaded_.Set(static_cast<double>(runs_.size()));
+    NoteUse();
   }
 
   absl::Status Step() {
+    const InPhase phase(WorkPhase::kSampling);
     HoldTurn();
-    HONE_ASSIGN_OR_RETURN(StepOutcome outcome, loop_->Step());
-    for (v1::GroupFinished& group : outcome.finished) {
-      v1::WorkerEvent event;
-      *event.mutable_group_finished() = std::move(group);
-      HONE_RETURN_IF_ERROR(link_.Send(run_, std::move(event)));
+    Engine::StepResult result = loop_->Step();
+    for (auto& [tenant, outcome] : result.runs) {
+      HONE_RETURN_IF_ERROR(Report(*runs_.at(tenant), outcome));
     }
-    for (v1::TurnFinished& finished : outcome.turns) {
-      v1::WorkerEvent event;
-      *event.mutable_turn_finished() = std::move(finished);
-      HONE_RETURN_IF_ERROR(link_.Send(run_, std::move(event)));
+    for (const auto& [tenant, why] : result.failures) {
+      const RunKey key = runs_.at(tenant)->key();
+      Unload(tenant);
+      HONE_RETURN_IF_ERROR(link_.FailRun(key, why));
     }
     return absl::OkStatus();
   }
 
+  absl::Status Report(ServedRun& run, RunOutcome& outcome) {
+    run.NoteSampled(outcome.sampled_tokens);
+    for (v1::GroupFinished& group : outcome.finished) {
+      v1::WorkerEvent event;
+      *event.mutable_group_finished() = std::move(group);
+      HONE_RETURN_IF_ERROR(link_.Send(run.key(), std::move(event)));
+    }
+    for (v1::TurnFinished& finished : outcome.turns) {
+      v1::WorkerEvent event;
+      *event.mutable_turn_finished() = std::move(finished);
+      HONE_RETURN_IF_ERROR(link_.Send(run.key(), std::move(event)));
+    }
+    return absl::OkStatus();
+  }
+
+  void NoteUse() {
+    if (!loop_) return;
+    loop_->NoteCacheUse();
+    TenantUses uses = engine().scheduler().uses();
+    for (const auto& [tenant, run] : runs_) run->NoteUse(uses[tenant]);
+  }
+
   WorkerHost& host_;
   WorkerLink& link_;
-  std::unique_lock<std::mutex> turn_;
+  DeviceTurns::Turn turn_;
   // One wake-up waits at a time, since each would hold the commands behind it for a step.
   std::atomic<bool> woken_ = false;
   Metrics& metrics_;
-  RunKey run_;
-  BaseModel base_;
-  std::optional<WeightUpdates> updates_;
-  std::optional<EngineLoop> loop_;
+  Runs runs_;
+  std::optional<EngineLoop> loop_;  // while there are runs
   std::unique_ptr<ApiServer> api_;
-  prometheus::Gauge& version_;
+  prometheus::Gauge& loaded_;
 };
 
 }  // namespace

@@ -31,9 +31,27 @@ int32_t MostTokens(int32_t longest, int32_t shortest, uint64_t seed) {
 
 }  // namespace
 
-Scheduler::Groups::iterator Scheduler::Find(int64_t group_id, Owner owner) {
+TenantId Scheduler::AddTenant(int32_t shortest_completion) {
+  tenants_[next_tenant_] = {shortest_completion};
+  return next_tenant_++;
+}
+
+void Scheduler::RemoveTenant(TenantId tenant) {
+  for (auto next = groups_.begin(); next != groups_.end();) {
+    if (const auto group = next++; group->client.tenant == tenant) Abandon(group);
+  }
+  tenants_.erase(tenant);
+}
+
+bool Scheduler::SamplesForRuns() const {
+  return std::ranges::any_of(groups_, [](const LiveGroup& group) {
+    return group.client.is_run() && group.Count(Phase::kRunning) + group.Count(Phase::kQueued) > 0;
+  });
+}
+
+Scheduler::Groups::iterator Scheduler::Find(int64_t group_id, Client client) {
   return std::ranges::find_if(groups_, [&](const LiveGroup& group) {
-    return group.owner == owner && group.request.group_id() == group_id;
+    return group.client == client && group.request.group_id() == group_id;
   });
 }
 
@@ -45,31 +63,31 @@ absl::Status Scheduler::CheckRoom(int32_t prompt_tokens, int64_t own_tokens) con
       pool_.size() * kPageTokens, ". Lower rollout.max_tokens or model.seq_len."));
 }
 
-void Scheduler::BeginTurn(LiveSequence& sequence, int32_t max_tokens, Owner owner) const {
-  const int32_t shortest = owner == Owner::kRun ? limits_.shortest_completion : 0;
+void Scheduler::BeginTurn(LiveSequence& sequence, int32_t max_tokens, Client client) const {
+  const int32_t shortest = client.is_run() ? tenants_.at(client.tenant).shortest_completion : 0;
   sequence.phase = Phase::kQueued;
   sequence.planned = sequence.length();
   sequence.limit = sequence.length() + MostTokens(max_tokens, shortest, sequence.seed);
 }
 
-absl::Status Scheduler::Start(v1::StartGroup request, Owner owner, int32_t top_logprobs) {
+absl::Status Scheduler::Start(v1::StartGroup request, Client client, int32_t top_logprobs) {
   if (request.prompt_ids().empty() || request.seeds().empty() || request.max_tokens() < 1) {
     return absl::FailedPreconditionError("a group needs a prompt, a seed and room for a token");
   }
   HONE_RETURN_IF_ERROR(CheckRoom(request.prompt_ids_size(), request.max_tokens()));
   const auto place = std::ranges::find_if(
-      groups_, [owner](const LiveGroup& other) { return other.owner > owner; });
-  LiveGroup& group = *groups_.insert(place, {std::move(request), owner, top_logprobs});
+      groups_, [client](const LiveGroup& other) { return other.client > client; });
+  LiveGroup& group = *groups_.insert(place, {std::move(request), client, top_logprobs});
   for (const uint64_t seed : group.request.seeds()) {
     group.sequences.push_back({.seed = seed});
-    BeginTurn(group.sequences.back(), group.request.max_tokens(), owner);
+    BeginTurn(group.sequences.back(), group.request.max_tokens(), client);
   }
   stalled_ = false;
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::Extend(const v1::ExtendSequence& request) {
-  const auto group = Find(request.group_id(), Owner::kRun);
+absl::Status Scheduler::Extend(const v1::ExtendSequence& request, Client client) {
+  const auto group = Find(request.group_id(), client);
   if (group == groups_.end()) return absl::OkStatus();
   const auto index = static_cast<size_t>(request.sequence());
   if (index >= group->sequences.size() || group->sequences[index].phase != Phase::kPaused ||
@@ -83,22 +101,24 @@ absl::Status Scheduler::Extend(const v1::ExtendSequence& request) {
                 int64_t{sequence.length()} + request.token_ids_size() + request.max_tokens()));
   sequence.tokens.insert(sequence.tokens.end(), request.token_ids().begin(),
                          request.token_ids().end());
-  BeginTurn(sequence, request.max_tokens(), Owner::kRun);
+  BeginTurn(sequence, request.max_tokens(), client);
   stalled_ = false;
   return absl::OkStatus();
 }
 
-void Scheduler::End(int64_t group_id, int32_t sequence, Owner owner) {
-  const auto group = Find(group_id, owner);
+void Scheduler::End(int64_t group_id, int32_t sequence, Client client) {
+  const auto group = Find(group_id, client);
   if (group == groups_.end() || static_cast<size_t>(sequence) >= group->sequences.size()) return;
   Stop(*group, group->sequences[sequence], Phase::kFinished);
   if (group->over()) Forget(group);
   stalled_ = false;
 }
 
-void Scheduler::Release(int64_t group_id, Owner owner) {
-  const auto group = Find(group_id, owner);
-  if (group == groups_.end()) return;
+void Scheduler::Release(int64_t group_id, Client client) {
+  if (const auto group = Find(group_id, client); group != groups_.end()) Abandon(group);
+}
+
+void Scheduler::Abandon(Groups::iterator group) {
   for (LiveSequence& sequence : group->sequences) Stop(*group, sequence, Phase::kFinished);
   Forget(group);
   stalled_ = false;
@@ -142,25 +162,27 @@ void Scheduler::Accept(const Draw& draw, ApiToken token, const v1::WeightVersion
   if (token.finish != Finish::kNotYet) {
     Stop(group, sequence, group.request.has_turns() ? Phase::kPaused : Phase::kFinished);
   }
-  if (group.owner == Owner::kApi) {
+  if (!group.client.is_run()) {
     outcome.api_tokens.emplace_back(group.request.group_id(), std::move(token));
     return;
   }
 
-  outcome.finite &= std::isfinite(token.logprob);
+  RunOutcome& run = outcome.runs[group.client.tenant];
+  ++run.sampled_tokens;
+  run.finite &= std::isfinite(token.logprob);
   Append(token, version, sequence.turn);
   if (token.finish == Finish::kNotYet) return;
   sequence.turn.set_finish_reason(token.finish == Finish::kStop ? v1::FINISH_REASON_STOP
                                                                 : v1::FINISH_REASON_LENGTH);
   if (!group.request.has_turns()) return;
-  v1::TurnFinished& turn = outcome.turns.emplace_back();
+  v1::TurnFinished& turn = run.turns.emplace_back();
   turn.set_group_id(group.request.group_id());
   turn.set_sequence(token.sequence);
   turn.set_first_token_time(group.first_token_time);
   *turn.mutable_trajectory() = std::exchange(sequence.turn, {});
 }
 
-StepOutcome Scheduler::Advance(const StepTokens& tokens, const v1::WeightVersion& version,
+StepOutcome Scheduler::Advance(const StepTokens& tokens, const TenantVersions& versions,
                                double now) {
   StepOutcome outcome;
   for (size_t i = 0; i < in_flight_.front().size(); ++i) {
@@ -168,6 +190,7 @@ StepOutcome Scheduler::Advance(const StepTokens& tokens, const v1::WeightVersion
     if (draw.group == nullptr || draw.stops != draw.sequence->stops) continue;
     if (draw.group->first_token_time == 0) draw.group->first_token_time = now;
     ApiToken token = {{static_cast<int32_t>(tokens.ids[i]), tokens.logprobs[i]}};
+    const v1::WeightVersion& version = versions.at(draw.group->client.tenant);
     token.weights_step = version.step();
     for (int64_t k = 0; k < std::min<int64_t>(draw.group->top_logprobs, tokens.top_count); ++k) {
       const int64_t at = draw.rank * tokens.top_count + k;
@@ -181,7 +204,7 @@ StepOutcome Scheduler::Advance(const StepTokens& tokens, const v1::WeightVersion
     const auto group = next++;
     if (!group->over()) continue;
     if (group->answers_whole()) {
-      v1::GroupFinished& result = outcome.finished.emplace_back();
+      v1::GroupFinished& result = outcome.runs[group->client.tenant].finished.emplace_back();
       result.set_group_id(group->request.group_id());
       result.set_first_token_time(group->first_token_time);
       for (LiveSequence& each : group->sequences) *result.add_trajectories() = std::move(each.turn);

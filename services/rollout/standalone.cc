@@ -32,7 +32,7 @@ absl::Status RunStandalone(const StandaloneModel& model,
   HONE_RETURN_IF_ERROR(ready(loop.port()));
   while (!stop.HasBeenNotified()) {
     wakes.Pop(loop.idle() ? kStopCheckInterval : absl::ZeroDuration());
-    if (!loop.idle()) HONE_RETURN_IF_ERROR(loop.Step().status());
+    if (!loop.idle()) loop.Step();
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,7 @@
 // One pass through the model, as the scheduler hands it to the model runner.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -8,7 +9,20 @@
 
 namespace hone {
 
+// An engine's number for one of its runs. The first is 0.
+using TenantId = int64_t;
+
+// Rows [begin, end) go through that tenant's weights.
+struct TenantRows {
+  TenantId tenant = 0;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
 struct StepPlan {
+  // They cover the rows, in order. Their tenants have one decoder.
+  std::vector<TenantRows> ranges;
+
   // One entry for each row.
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
@@ -31,6 +45,9 @@ struct StepPlan {
   std::vector<int64_t> ranked_draws;
 
   bool decodes() const { return !groups.empty(); }
+  bool Has(TenantId tenant) const {
+    return std::ranges::count(ranges, tenant, &TenantRows::tenant) > 0;
+  }
 };
 
 }  // namespace hone

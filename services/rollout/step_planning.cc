@@ -1,6 +1,5 @@
-// How the Scheduler fills the next step, and whose pages it takes to do so.
+// How the Scheduler fills the next step.
 #include <algorithm>
-#include <ranges>
 
 #include "absl/types/span.h"
 #include "common/base/random.h"
@@ -8,6 +7,9 @@
 
 namespace hone {
 namespace {
+
+// With several runs, one's stream of prompts must not keep the others from decoding.
+constexpr int32_t kMostPrefillsInARow = 4;
 
 // Appends the rows of `ids` from `first` on. `cached` has room for them all.
 void AddRows(absl::Span<const int32_t> ids, int32_t first, const PagedTokens& cached,
@@ -27,8 +29,13 @@ void AddSegment(absl::Span<const int32_t> ids, const PagedTokens& cached, int32_
   plan.segments.push_back({begin, end, end, depth});
 }
 
-int32_t MissingPages(const PagedTokens& cached, int32_t length) {
-  return PagesFor(length) - static_cast<int32_t>(cached.pages.size());
+// Gives the rows that are in no range yet to that tenant.
+void ExtendRanges(TenantId tenant, StepPlan& plan) {
+  const int64_t begin = plan.ranges.empty() ? 0 : plan.ranges.back().end;
+  if (plan.ranges.empty() || plan.ranges.back().tenant != tenant) {
+    plan.ranges.push_back({tenant, begin});
+  }
+  plan.ranges.back().end = std::ssize(plan.tokens);
 }
 
 }  // namespace
@@ -36,45 +43,61 @@ int32_t MissingPages(const PagedTokens& cached, int32_t length) {
 std::optional<StepPlan> Scheduler::Plan() {
   if (std::ssize(in_flight_) >= limits_.steps_in_flight) return std::nullopt;
   StepPlan plan;
-  PlanPrefill(plan);
+  if (tenants_.size() == 1 || prefills_in_a_row_ < kMostPrefillsInARow) PlanPrefill(plan);
   if (drawing_.empty()) PlanDecode(plan);
   // Making room to decode may have left nothing running.
   if (drawing_.empty() && in_flight_.empty()) PlanPrefill(plan);
   stalled_ = drawing_.empty() && in_flight_.empty();
   if (drawing_.empty()) return std::nullopt;
+  prefills_in_a_row_ = plan.decodes() ? 0 : std::min(prefills_in_a_row_ + 1, kMostPrefillsInARow);
   in_flight_.push_back(std::exchange(drawing_, {}));
   return plan;
 }
 
-bool Scheduler::IsRunning(Owner owner) const {
-  return std::ranges::any_of(groups_, [&](const LiveGroup& group) {
-    return group.owner == owner && group.Count(Phase::kRunning) > 0;
-  });
-}
-
 void Scheduler::PlanPrefill(StepPlan& plan) {
   Running running;
-  for (const LiveGroup& group : groups_) {
-    (group.owner == Owner::kRun ? running.run : running.api) += group.Count(Phase::kRunning);
+  Waiting waiting;
+  for (LiveGroup& group : groups_) {
+    (group.client.is_run() ? running.run : running.api) += group.Count(Phase::kRunning);
+    if (group.client.is_run() && group.Count(Phase::kQueued) > 0) {
+      waiting[group.client.tenant].push_back(&group);
+    }
+  }
+  // None passes the neediest, so what comes free is kept for it.
+  while (!waiting.empty()) {
+    const TenantId tenant = Neediest(waiting);
+    std::deque<LiveGroup*>& line = waiting.at(tenant);
+    if (!Admit(*line.front(), running, plan)) return;
+    line.pop_front();
+    if (line.empty()) waiting.erase(tenant);
   }
   for (LiveGroup& group : groups_) {
-    if (group.Count(Phase::kQueued) > 0 && !Admit(group, running, plan)) return;
+    if (group.client.is_run() || group.Count(Phase::kQueued) == 0) continue;
+    if (!Admit(group, running, plan)) return;
   }
+}
+
+bool Scheduler::CanJoin(TenantId tenant, const StepPlan& plan) const {
+  if (plan.ranges.empty() || plan.ranges.front().tenant == tenant) return true;
+  return limits_.mixed_prefills &&
+         tenants_.at(plan.ranges.front().tenant).decoder == tenants_.at(tenant).decoder;
 }
 
 // Starts as many of the group's queued sequences as fit. Returns whether later groups may follow.
 bool Scheduler::Admit(LiveGroup& group, Running& running, StepPlan& plan) {
-  const bool alone = running.Ahead(group.owner) == 0;
+  const auto [owner, tenant] = group.client;
+  if (!CanJoin(tenant, plan)) return false;
+  const bool alone = running.Ahead(owner) == 0;
   const bool under_way = group.request.has_turns() && group.prompt.length > 0;
   // Waiting for room for the whole group keeps its prompt to one prefill.
   if (!alone && !under_way &&
-      running.Ahead(group.owner) + group.Count(Phase::kQueued) > limits_.running_sequences) {
+      running.Ahead(owner) + group.Count(Phase::kQueued) > limits_.running_sequences &&
+      !ClaimsPlaces(group)) {
     return false;
   }
   const size_t root = plan.segments.size();
   for (LiveSequence& sequence : group.sequences) {
     if (sequence.phase != Phase::kQueued) continue;
-    if (running.Ahead(group.owner) == limits_.running_sequences) return false;
     const bool first = plan.segments.size() == root;
     // One that lost its own pages can still read the prompt's.
     sequence.holds_pages |= under_way && first && group.prompt.length > 0 && sequence.length() > 0;
@@ -85,34 +108,14 @@ bool Scheduler::Admit(LiveGroup& group, Running& running, StepPlan& plan) {
     if (rows > 0 && !drawing_.empty() && std::ssize(plan.tokens) + rows > limits_.prefill_tokens) {
       return false;
     }
-    if (!MakeRoom(group, sequence, alone, running)) return false;
+    if (!MakeRoom(group, sequence, alone, plan, running)) return false;
 
     sequence.phase = Phase::kRunning;
     sequence.holds_pages = true;
-    ++(group.owner == Owner::kRun ? running.run : running.api);
+    ++(group.client.is_run() ? running.run : running.api);
     extends ? AddExtension(group, sequence, plan) : AddPrefill(group, sequence, root, plan);
-  }
-  return true;
-}
-
-// Only a group that would otherwise leave the device idle takes pages from older ones.
-bool Scheduler::MakeRoom(const LiveGroup& group, const LiveSequence& sequence, bool alone,
-                         Running& running) {
-  // A spare page for each sequence, so that what is admitted is not preempted at once.
-  const int32_t ahead = running.Ahead(group.owner);
-  const int32_t spare = ahead > 0 ? ahead + 1 : 0;
-  const auto fits = [&] {
-    const int32_t pages = MissingPages(group.prompt, group.request.prompt_ids_size()) +
-                          MissingPages(sequence.cached, sequence.length());
-    return pages + spare <= pool_.free() && running.run + running.api < limits_.running_sequences;
-  };
-  while (!fits()) {
-    if (group.owner == Owner::kApi) return false;
-    if (PreemptNewest(Owner::kApi)) {
-      --running.api;
-    } else if (!EvictNewest(alone ? nullptr : &group, &sequence)) {
-      return false;
-    }
+    ExtendRanges(tenant, plan);
+    tenants_.at(tenant).last_admitted = ++ticks_;
   }
   return true;
 }
@@ -145,10 +148,14 @@ void Scheduler::PlanDecode(StepPlan& plan) {
   while (PagesForNextTokens() > pool_.free()) {
     // The step in flight may yet free some.
     if (!in_flight_.empty()) return;
-    if (!PreemptNewest(Owner::kApi) && !EvictNewest()) PreemptNewest(Owner::kRun);
+    ReclaimPages();
   }
+  const void* decoder = NextDecoder();
+  ++ticks_;
   for (LiveGroup& group : groups_) {
-    if (std::ranges::none_of(group.sequences, &LiveSequence::Decodes)) continue;
+    Tenant& tenant = tenants_.at(group.client.tenant);
+    if (tenant.decoder != decoder || !group.Decodes()) continue;
+    tenant.last_decoded = ticks_;
     plan.groups.push_back({.prompt = group.prompt});
     for (LiveSequence& sequence : group.sequences) {
       if (!sequence.Decodes()) continue;
@@ -162,6 +169,7 @@ void Scheduler::PlanDecode(StepPlan& plan) {
       plan.slots.push_back(sequence.cached.Slot(index));
       plan.groups.back().sequences.push_back(sequence.cached);
     }
+    ExtendRanges(group.client.tenant, plan);
   }
 }
 
@@ -173,36 +181,6 @@ int32_t Scheduler::PagesForNextTokens() const {
     }
   }
   return pages;
-}
-
-bool Scheduler::PreemptNewest(Owner owner) {
-  for (LiveGroup& group : std::views::reverse(groups_)) {
-    if (group.owner < owner) break;
-    for (LiveSequence& sequence : std::views::reverse(group.sequences)) {
-      if (group.owner != owner || sequence.phase != Phase::kRunning) continue;
-      ++preemptions_;
-      Stop(group, sequence, Phase::kQueued);
-      return true;
-    }
-  }
-  return false;
-}
-
-// Takes the pages of a sequence that is not running. `older_stay` and the groups before it keep
-// theirs.
-bool Scheduler::EvictNewest(const LiveGroup* older_stay, const LiveSequence* spared) {
-  for (LiveGroup& group : std::views::reverse(groups_)) {
-    if (&group == older_stay) break;
-    for (LiveSequence& sequence : std::views::reverse(group.sequences)) {
-      if (!sequence.holds_pages || sequence.phase == Phase::kRunning || &sequence == spared)
-        continue;
-      const int32_t free = pool_.free();
-      FreePages(group, sequence);
-      preemptions_ += pool_.free() > free;
-      return true;
-    }
-  }
-  return false;
 }
 
 // The random number depends on the seed and the position alone, and not on the batch.

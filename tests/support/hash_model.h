@@ -1,4 +1,5 @@
-// For tests of the scheduler: a model whose next token is a hash of all that a row can see.
+// For tests of the scheduler: a model whose next token is a hash of all that a row can see, and
+// of its tenant.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -12,19 +13,20 @@ using Tokens = std::vector<int64_t>;
 
 inline constexpr int32_t kStop = 0;
 
-inline int64_t NextToken(const Tokens& context, float uniform) {
-  auto hash = static_cast<uint64_t>(uniform * 0x1p24F);
+inline int64_t NextToken(const Tokens& context, float uniform, TenantId tenant) {
+  auto hash = static_cast<uint64_t>(uniform * 0x1p24F) + (tenant << 24);
   for (const int64_t token : context) hash = MixSeed(hash, token);
   return static_cast<int64_t>(hash % 40);
 }
 
 // One turn, after the prompt and `before`.
-inline Tokens SampleAlone(const v1::StartGroup& request, uint64_t seed, const Tokens& before = {}) {
+inline Tokens SampleAlone(const v1::StartGroup& request, uint64_t seed, const Tokens& before = {},
+                          TenantId tenant = 0) {
   Tokens context(request.prompt_ids().begin(), request.prompt_ids().end());
   context.insert(context.end(), before.begin(), before.end());
   Tokens sampled;
   do {
-    sampled.push_back(NextToken(context, UniformAt(seed, before.size() + sampled.size())));
+    sampled.push_back(NextToken(context, UniformAt(seed, before.size() + sampled.size()), tenant));
     context.push_back(sampled.back());
   } while (sampled.back() != kStop && std::ssize(sampled) < request.max_tokens());
   return sampled;
@@ -34,19 +36,24 @@ class HashModel {
  public:
   explicit HashModel(int32_t pages) : cache_(int64_t{pages} * kPageTokens, -1) {}
 
-  StepOutcome Step(Scheduler& scheduler, int64_t version_step = 0) {
+  // Of tenant 0.
+  RunOutcome Step(Scheduler& scheduler, int64_t version_step = 0) {
+    return StepAll(scheduler, version_step).runs[0];
+  }
+
+  StepOutcome StepAll(Scheduler& scheduler, int64_t version_step = 0) {
     while (std::optional<StepPlan> plan = scheduler.Plan()) drawn_.push_back(Run(*plan));
     if (answered_ == drawn_.size()) {
       EXPECT_TRUE(scheduler.idle());
       return {};
     }
     const Tokens tokens = drawn_.at(answered_++);
-    v1::WeightVersion version;
-    version.set_step(version_step);
-    return scheduler.Advance({tokens, std::vector<float>(tokens.size())}, version, /*now=*/1);
+    for (auto& [tenant, version] : versions_) version.set_step(version_step);
+    return scheduler.Advance({tokens, std::vector<float>(tokens.size())}, versions_, /*now=*/1);
   }
 
   int64_t prefilled = 0;
+  StepPlan last_plan;
 
  private:
   Tokens Run(StepPlan& plan) {
@@ -59,11 +66,19 @@ class HashModel {
     }
     if (!plan.decodes()) prefilled += std::ssize(plan.tokens);
     const std::vector<Tokens> contexts = Contexts(plan);
+    std::vector<TenantId> tenants;
+    for (const auto& [tenant, begin, end] : plan.ranges) {
+      EXPECT_EQ(begin, std::ssize(tenants));
+      tenants.resize(end, tenant);
+      versions_.try_emplace(tenant);
+    }
+    EXPECT_EQ(tenants.size(), plan.tokens.size());
+    last_plan = plan;
     Tokens tokens;
     for (size_t i = 0; i < plan.drawing_rows.size(); ++i) {
       const Tokens& context = contexts.at(plan.drawing_rows[i]);
       EXPECT_EQ(plan.positions[plan.drawing_rows[i]] + 1, std::ssize(context));
-      tokens.push_back(NextToken(context, plan.uniforms[i]));
+      tokens.push_back(NextToken(context, plan.uniforms[i], tenants.at(plan.drawing_rows[i])));
     }
     return tokens;
   }
@@ -93,6 +108,7 @@ class HashModel {
 
   Tokens cache_;
   std::vector<Tokens> drawn_;
+  TenantVersions versions_;
   size_t answered_ = 0;
 };
 

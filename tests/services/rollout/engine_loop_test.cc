@@ -29,7 +29,7 @@ class EngineLoopTest : public testing::Test {
     return loop_->port()->Submit(std::move(request)).value();
   }
   void RunUntilIdle() {
-    while (!loop_->idle()) ASSERT_TRUE(loop_->Step().ok());
+    while (!loop_->idle()) loop_->Step();
   }
   static absl::StatusOr<ApiUpdate> Read(ApiCall& call) { return call.Read(absl::ZeroDuration()); }
 
@@ -74,7 +74,7 @@ TEST_F(EngineLoopTest, EndingASequenceOrDroppingACallFreesIt) {
   auto dropped = Submit();
   const auto call = Submit();
   Submit();  // dropped before the loop has seen it
-  for (int step = 0; step < 3; ++step) ASSERT_TRUE(loop_->Step().ok());
+  for (int step = 0; step < 3; ++step) loop_->Step();
   dropped.reset();
   call->End(0);
   RunUntilIdle();

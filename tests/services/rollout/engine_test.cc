@@ -37,8 +37,8 @@ v1::StartGroup Request(int64_t id) {
 Results RunToEnd(Engine& engine) {
   Results results;
   while (!engine.scheduler().idle()) {
-    const Engine::StepResult step = engine.Step().value();
-    for (const v1::GroupFinished& group : step.finished) results[group.group_id()] = group;
+    Engine::StepResult step = engine.Step();
+    for (const v1::GroupFinished& group : step.runs[0].finished) results[group.group_id()] = group;
   }
   return results;
 }
@@ -96,9 +96,9 @@ int64_t PlayEpisodes(Engine& engine, std::map<std::pair<int64_t, int32_t>, Episo
   }
   int64_t prefilled = 0;
   while (!engine.scheduler().idle()) {
-    const Engine::StepResult step = engine.Step().value();
+    Engine::StepResult step = engine.Step();
     prefilled += step.prefilled_tokens;
-    for (const v1::TurnFinished& turn : step.turns) {
+    for (const v1::TurnFinished& turn : step.runs[0].turns) {
       Episode& episode = episodes.at({turn.group_id(), turn.sequence()});
       for (int i = 0; i < turn.trajectory().token_ids_size(); ++i) {
         episode.places.push_back(std::ssize(episode.ids) - 1);
@@ -172,7 +172,7 @@ TEST(EngineTest, AnUpdateDropsNoSequenceAndLeavesNoOldKvToNewGroups) {
   const auto decoder = TinyDecoder(1);
   Engine engine({decoder, TinyAdapter(2)}, kRoomy);
   ASSERT_TRUE(engine.Start(Request(2)).ok());
-  for (int step = 0; step < 10; ++step) ASSERT_TRUE(engine.Step().ok());
+  for (int step = 0; step < 10; ++step) engine.Step();
   ServedWeights next = {decoder, TinyAdapter(3)};
   next.version.set_step(1);
   engine.Serve(next);
@@ -216,7 +216,7 @@ TEST(EngineTest, NamesBrokenWeightsAndForeignTokens) {
   foreign.add_prompt_ids(50);
   EXPECT_THAT(engine.Start(foreign).message(), testing::HasSubstr("tokenizer"));
   ASSERT_TRUE(engine.Start(Request(0)).ok());
-  EXPECT_THAT(engine.Step().status().message(), testing::HasSubstr("not finite"));
+  EXPECT_THAT(engine.Step().failures.at(0).message(), testing::HasSubstr("not finite"));
 }
 
 }  // namespace

@@ -26,24 +26,33 @@ v1::ExtendSequence Extension(int64_t group, int32_t sequence, int tokens, int ma
   return request;
 }
 
-// Episodes whose environments answer at random moments, among plain groups and the API's.
+// Episodes whose environments answer at random moments, among plain groups and the API's. With
+// several tenants, some have a decoder of their own, and one may leave midway.
 class Crowd {
  public:
-  explicit Crowd(int seed)
+  Crowd(int seed, int tenants)
       : random_(seed),
-        limits_{12 + UpTo(30), UpTo(20), UpTo(200), /*steps_in_flight=*/UpTo(2)},
+        limits_{12 + UpTo(30), UpTo(20), UpTo(200), /*steps_in_flight=*/UpTo(2), 0, UpTo(3) > 1},
         scheduler_(limits_),
-        model_(limits_.pages) {}
+        model_(limits_.pages),
+        groups_(5 + 5 * tenants) {
+    for (int i = 1; i < tenants; ++i) {
+      const TenantId tenant = scheduler_.AddTenant();
+      next_ids_[tenant] = 0;
+      if (UpTo(4) == 1) scheduler_.SetDecoder(tenant, decoders_[tenant] = &next_ids_[tenant]);
+    }
+  }
 
   int64_t Run() {
-    for (int64_t step = 0; next_ < 10 || !scheduler_.idle() || !paused_.empty(); ++step) {
+    for (int64_t step = 0; groups_ > 0 || !scheduler_.idle() || !paused_.empty(); ++step) {
       if (step == 20'000) ADD_FAILURE() << "no progress";
       if (testing::Test::HasFailure()) break;
-      if (next_ < 10 && UpTo(6) == 1) Start();
+      if (groups_ > 0 && UpTo(6) == 1) Start();
+      if (next_ids_.size() > 2 && UpTo(300) == 1) Remove(next_ids_.rbegin()->first);
       while (!paused_.empty() && UpTo(4) == 1) Answer();
-      if (!scheduler_.idle()) Check(model_.Step(scheduler_));
+      if (!scheduler_.idle()) Check(model_.StepAll(scheduler_));
       // Only a sequence between turns may be left with nothing to do.
-      EXPECT_TRUE(!scheduler_.idle() || due_ == 0);
+      for (const auto& [tenant, due] : due_) EXPECT_TRUE(!scheduler_.idle() || due == 0);
     }
     EXPECT_THAT(api_, testing::IsEmpty());
     EXPECT_EQ(scheduler_.used_share(), 0);
@@ -51,42 +60,55 @@ class Crowd {
   }
 
  private:
-  using Key = std::pair<int64_t, int32_t>;
+  using Key = std::tuple<TenantId, int64_t, int32_t>;
 
   int UpTo(int most) { return 1 + static_cast<int>(random_() % most); }
 
   void Start() {
-    v1::StartGroup& request = requests_[next_] = HashedRequest(next_, UpTo(48), UpTo(5), UpTo(24));
-    request.add_stop_token_ids(kStop);
     const int kind = UpTo(5);
+    const TenantId tenant = kind == 1 ? 0 : UpTo(std::ssize(next_ids_)) - 1;
+    const int64_t id = next_ids_[tenant]++;
+    v1::StartGroup& request = requests_[{tenant, id}] =
+        HashedRequest(id, UpTo(48), UpTo(5), UpTo(24));
+    request.add_stop_token_ids(kStop);
     request.set_has_turns(kind > 2);
-    EXPECT_TRUE(scheduler_.Start(request, kind == 1 ? Owner::kApi : Owner::kRun).ok());
-    for (int32_t i = 0; kind == 1 && i < request.seeds_size(); ++i) api_[{next_, i}] = {};
-    if (kind > 1) due_ += kind == 2 ? 1 : request.seeds_size();
-    ++next_;
+    EXPECT_TRUE(scheduler_.Start(request, {kind == 1 ? Owner::kApi : Owner::kRun, tenant}).ok());
+    for (int32_t i = 0; kind == 1 && i < request.seeds_size(); ++i) api_[{0, id, i}] = {};
+    if (kind > 1) due_[tenant] += kind == 2 ? 1 : request.seeds_size();
+    --groups_;
+  }
+
+  void Remove(TenantId tenant) {
+    scheduler_.RemoveTenant(tenant);
+    next_ids_.erase(tenant);
+    due_.erase(tenant);
+    std::erase_if(paused_, [&](const Key& key) { return std::get<0>(key) == tenant; });
   }
 
   void Answer() {
     std::swap(paused_[UpTo(std::ssize(paused_)) - 1], paused_.back());
-    const auto [group, sequence] = paused_.back();
+    const auto [tenant, group, sequence] = paused_.back();
     paused_.pop_back();
-    Tokens& own = own_[{group, sequence}];
-    if (own.size() > 100 || UpTo(5) == 1) return scheduler_.End(group, sequence);
-    const auto more = Extension(group, sequence, UpTo(20) - 1, requests_[group].max_tokens());
+    const Client run = {Owner::kRun, tenant};
+    Tokens& own = own_[{tenant, group, sequence}];
+    if (own.size() > 100 || UpTo(5) == 1) return scheduler_.End(group, sequence, run);
+    const auto more =
+        Extension(group, sequence, UpTo(20) - 1, requests_[{tenant, group}].max_tokens());
     own.insert(own.end(), more.token_ids().begin(), more.token_ids().end());
-    EXPECT_TRUE(scheduler_.Extend(more).ok());
-    ++due_;
+    EXPECT_TRUE(scheduler_.Extend(more, run).ok());
+    ++due_[tenant];
   }
 
   Tokens Expected(const Key& key) {
-    const v1::StartGroup& request = requests_.at(key.first);
-    return SampleAlone(request, request.seeds(key.second), own_[key]);
+    const auto [tenant, group, sequence] = key;
+    const v1::StartGroup& request = requests_.at({tenant, group});
+    return SampleAlone(request, request.seeds(sequence), own_[key], tenant);
   }
 
-  void Check(const StepOutcome& outcome) {
-    due_ -= std::ssize(outcome.turns) + std::ssize(outcome.finished);
+  void Check(TenantId tenant, const RunOutcome& outcome) {
+    due_.at(tenant) -= std::ssize(outcome.turns) + std::ssize(outcome.finished);
     for (const v1::TurnFinished& turn : outcome.turns) {
-      const Key& key = paused_.emplace_back(turn.group_id(), turn.sequence());
+      const Key& key = paused_.emplace_back(tenant, turn.group_id(), turn.sequence());
       const auto& ids = turn.trajectory().token_ids();
       EXPECT_THAT(ids, ElementsAreArray(Expected(key)));
       own_[key].insert(own_[key].end(), ids.begin(), ids.end());
@@ -94,11 +116,21 @@ class Crowd {
     for (const v1::GroupFinished& group : outcome.finished) {
       for (int32_t i = 0; i < group.trajectories_size(); ++i) {
         EXPECT_THAT(group.trajectories(i).token_ids(),
-                    ElementsAreArray(Expected({group.group_id(), i})));
+                    ElementsAreArray(Expected({tenant, group.group_id(), i})));
       }
     }
+  }
+
+  void Check(const StepOutcome& outcome) {
+    const StepPlan& plan = model_.last_plan;
+    EXPECT_LE(std::ssize(plan.drawing_rows), limits_.running_sequences);
+    EXPECT_TRUE(plan.decodes() || limits_.mixed_prefills || plan.ranges.size() <= 1);
+    for (const TenantRows& rows : plan.ranges) {
+      EXPECT_EQ(decoders_[rows.tenant], decoders_[plan.ranges[0].tenant]);
+    }
+    for (const auto& [tenant, run] : outcome.runs) Check(tenant, run);
     for (const auto& [group, token] : outcome.api_tokens) {
-      const Key key = {group, token.sequence};
+      const Key key = {0, group, token.sequence};
       api_.at(key).push_back(token.id);
       if (token.finish == Finish::kNotYet) continue;
       EXPECT_EQ(api_.extract(key).mapped(), Expected(key));
@@ -109,21 +141,25 @@ class Crowd {
   SchedulerLimits limits_;
   Scheduler scheduler_;
   HashModel model_;
-  int64_t next_ = 0;
-  int64_t due_ = 0;  // answers that the run waits for
-  std::map<int64_t, v1::StartGroup> requests_;
+  int groups_;  // still to start
+  std::map<TenantId, int64_t> next_ids_ = {{0, 0}};
+  std::map<TenantId, const void*> decoders_;
+  std::map<TenantId, int64_t> due_;  // answers that each run waits for
+  std::map<std::pair<TenantId, int64_t>, v1::StartGroup> requests_;
   std::map<Key, Tokens> own_;
   std::map<Key, Tokens> api_;
   std::vector<Key> paused_;
 };
 
 TEST(SchedulerTurnsTest, EveryTurnIsThatOfItsSequenceAloneUnderAnyPressure) {
-  int64_t preemptions = 0;
-  for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    preemptions += Crowd(seed).Run();
+  for (const int tenants : {1, 2, 4}) {
+    int64_t preemptions = 0;
+    for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
+      SCOPED_TRACE(testing::Message() << tenants << " tenants, seed " << seed);
+      preemptions += Crowd(seed, tenants).Run();
+    }
+    EXPECT_GT(preemptions, 500);
   }
-  EXPECT_GT(preemptions, 500);
 }
 
 int64_t RunUntilIdle(Scheduler& scheduler, HashModel& model) {
@@ -183,7 +219,7 @@ TEST(SchedulerTurnsTest, TheApiTakesNothingThatTheRunNeeds) {
     HashModel model(14);
     // The API's group has the same id, and takes the slots and most of the pages.
     if (api) {
-      EXPECT_TRUE(scheduler.Start(HashedRequest(1, 100, 4, 100), Owner::kApi).ok());
+      EXPECT_TRUE(scheduler.Start(HashedRequest(1, 100, 4, 100), {Owner::kApi}).ok());
       model.Step(scheduler);
     }
     EXPECT_TRUE(scheduler.Start(HashedRequest(1, 30, 4, 48)).ok());

@@ -1,0 +1,74 @@
+#include "services/rollout/served_run.h"
+
+#include "common/base/status.h"
+#include "common/base/stopwatch.h"
+#include "services/rollout/served_model.h"
+
+namespace hone {
+
+ServedRun::ServedRun(std::shared_ptr<Tenancy> tenancy, RunKey key, BaseModel base, Metrics& metrics)
+    : tenancy_(std::move(tenancy)),
+      key_(std::move(key)),
+      base_(std::move(base)),
+      metrics_(metrics, key_.id),
+      version_(metrics_.Gauge("hone_rollout_weights_step", "The step of the served weights.")),
+      queued_(metrics_.Gauge("hone_rollout_queued_sequences", "Sequences that wait for room.")),
+      running_(metrics_.Gauge("hone_rollout_running_sequences", "Sequences being sampled.")),
+      kv_tokens_(metrics_.Gauge("hone_rollout_kv_tokens", "The size of the run's KV pages.")),
+      sampled_(metrics_.Counter("hone_rollout_run_tokens_total", "Tokens sampled for the run.")),
+      loads_(metrics_.Counter("hone_rollout_weight_loads_total", "Versions loaded.")),
+      load_seconds_(metrics_.Counter("hone_rollout_weight_load_seconds_total",
+                                     "Time spent loading versions.")) {}
+
+absl::StatusOr<std::unique_ptr<ServedRun>> ServedRun::Load(const v1::WorkerCommand& load,
+                                                           WorkerHost& host, Metrics& metrics) {
+  const v1::LoadRun& request = load.load_run();
+  const v1::RunSpec& spec = request.spec();
+  HONE_ASSIGN_OR_RETURN(BaseModel base, OpenBaseModel(spec));
+  UseOwnQueue(base.backend.device, /*urgent=*/true);
+  HONE_ASSIGN_OR_RETURN(std::shared_ptr<Tenancy> tenancy, host.Admit(load, base));
+  std::unique_ptr<ServedRun> run(
+      new ServedRun(std::move(tenancy), RunKey::Of(load), std::move(base), metrics));
+
+  // Version 0 is the base model, unless the orchestrator sends other weights first.
+  AdaptedModel first;
+  HONE_ASSIGN_OR_RETURN(first.decoder, host.Frozen(run->base_));
+  run->updates_.emplace(run->base_, first.decoder);
+  if (!request.adapter_path().empty()) {
+    HONE_ASSIGN_OR_RETURN(
+        first, WithAdapterFolder(first.decoder, run->base_.source, request.adapter_path()));
+  }
+  const MemoryPlan& memory = run->tenancy_->memory;
+  SchedulerLimits limits = {memory.kv_pages, memory.running_sequences, memory.prefill_tokens,
+                            StepsInFlight(run->base_.backend)};
+  // Set at all, it says that no memory need be left for a trainer.
+  if (request.has_adapter_path()) {
+    limits = PlanServing(*first.decoder, spec);
+    limits.pages = std::max(limits.pages / std::max(request.tenants(), 1),
+                            PagesFor(spec.model().seq_len()) + 1);
+  }
+  limits.shortest_completion = spec.model().debug().shortest_completion();
+  run->options_ = {limits, spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
+                   spec.model().cuda_graphs()};
+  run->first_ = {std::move(first.decoder), std::move(first.adapter)};
+  return run;
+}
+
+absl::StatusOr<ServedWeights> ServedRun::Update(const v1::PublishedWeights& published) {
+  const Stopwatch watch;
+  HONE_ASSIGN_OR_RETURN(const TensorSource source,
+                        OpenPublishedWeights(published, tenancy_->in_process.get()));
+  HONE_ASSIGN_OR_RETURN(ServedWeights next, updates_->Load(source, published.version()));
+  version_.Set(static_cast<double>(published.version().step()));
+  loads_.Increment();
+  load_seconds_.Increment(watch.seconds());
+  return next;
+}
+
+void ServedRun::NoteUse(const TenantUse& use) {
+  queued_.Set(use.queued);
+  running_.Set(use.running);
+  kv_tokens_.Set(static_cast<double>(use.pages) * kPageTokens);
+}
+
+}  // namespace hone
