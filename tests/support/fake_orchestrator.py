@@ -16,7 +16,6 @@ import grpc
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 from prometheus_client.parser import text_string_to_metric_families
-
 from support.runs import DEVICE, Background, addresses, wait_until
 
 PROTO = Path(__file__).resolve().parents[2] / "proto"
