@@ -17,6 +17,7 @@
 #include "common/base/files.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/spec/text_roles.h"
 
 namespace hone {
 namespace {
@@ -34,6 +35,7 @@ std::map<std::string, std::string> Environment(const PythonLaunch& launch) {
         absl::StrSplit(*entry, absl::MaxSplits('=', 1));
     variables.insert(variable);
   }
+  if (variables.contains(kSubmittedVariable)) variables.erase("HONE_TOKEN");
   return variables;
 }
 

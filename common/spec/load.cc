@@ -1,11 +1,10 @@
 #include "common/spec/load.h"
 
-#include <algorithm>
-
 #include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/spec/overrides.h"
 #include "common/spec/resolve.h"
+#include "common/spec/text_roles.h"
 #include "common/spec/yaml_reader.h"
 #include "yaml-cpp/yaml.h"
 
@@ -14,26 +13,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
+absl::Status Read(YamlReader::Source source, KeyOrigins& origins, v1::RunSpec& spec) {
+  YamlReader reader(std::move(source), origins);
+  HONE_ASSIGN_OR_RETURN(const YAML::Node root, reader.Parse());
+  return root.IsNull() ? absl::OkStatus() : reader.ReadSection(root, "", spec);
+}
+
 absl::StatusOr<v1::RunSpec> Parse(std::string_view yaml, const fs::path& file,
                                   KeyOrigins& origins) {
   std::error_code error;
-  YamlReader reader(
-      {.text = yaml, .name = file.string(), .base = absolute(file, error).parent_path()}, origins);
-  HONE_ASSIGN_OR_RETURN(const YAML::Node root, reader.Parse());
   v1::RunSpec spec;
-  if (!root.IsNull()) HONE_RETURN_IF_ERROR(reader.ReadSection(root, "", spec));
+  HONE_RETURN_IF_ERROR(
+      Read({.text = yaml, .name = file.string(), .base = absolute(file, error).parent_path()},
+           origins, spec));
   return spec;
 }
 
-bool ImportsPython(const v1::RunSpec& spec) {
-  const auto imports = [](const auto& part) { return !part.import_path().empty(); };
-  const auto environment_imports = [&](const v1::EnvironmentSpec& environment) {
-    return imports(environment) || !environment.tools().empty() ||
-           std::ranges::any_of(environment.rewards(), imports);
-  };
-  return imports(spec.loss()) || std::ranges::any_of(spec.rewards(), imports) ||
-         std::ranges::any_of(spec.eval().rewards(), imports) ||
-         std::ranges::any_of(spec.environments(), environment_imports);
+fs::path WorkingDirectory() {
+  std::error_code error;
+  return fs::current_path(error);
 }
 
 void LookForPythonBeside(const fs::path& file, v1::RunSpec& spec) {
@@ -67,7 +65,7 @@ absl::StatusOr<v1::RunSpec> LoadSpec(const fs::path& file, std::span<const std::
   HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, Parse(yaml, file, origins));
   if (adjust) adjust(spec);
   for (const std::string& argument : overrides) {
-    HONE_RETURN_IF_ERROR(ApplyOverride(argument, origins, spec));
+    HONE_RETURN_IF_ERROR(ApplyOverride(argument, WorkingDirectory(), origins, spec));
   }
   if (!spec.has_name()) spec.set_name(file.stem().string());
   LookForPythonBeside(file, spec);
@@ -82,10 +80,20 @@ absl::StatusOr<v1::RunSpec> ParseSpec(std::string_view yaml, const fs::path& fil
   return Parse(yaml, file, origins);
 }
 
+absl::Status ReadAsWritten(std::string_view yaml, const std::string& name,
+                           std::span<const std::string> overrides, v1::RunSpec& spec) {
+  KeyOrigins origins;
+  HONE_RETURN_IF_ERROR(Read({.text = yaml, .name = name}, origins, spec));
+  for (const std::string& argument : overrides) {
+    HONE_RETURN_IF_ERROR(ApplyOverride(argument, /*base=*/std::nullopt, origins, spec));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ApplyOverrides(std::span<const std::string> overrides, v1::RunSpec& spec) {
   KeyOrigins origins;
   for (const std::string& argument : overrides) {
-    HONE_RETURN_IF_ERROR(ApplyOverride(argument, origins, spec));
+    HONE_RETURN_IF_ERROR(ApplyOverride(argument, WorkingDirectory(), origins, spec));
   }
   return absl::OkStatus();
 }

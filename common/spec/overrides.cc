@@ -22,12 +22,12 @@ using Path = std::span<const std::string>;
 // Walks down a key's parts, and has the reader set what it arrives at.
 class Override {
  public:
-  Override(std::string where, std::string value, KeyOrigins& origins)
+  Override(std::string where, std::string value, const std::optional<std::filesystem::path>& base,
+           KeyOrigins& origins)
       : where_(std::move(where)),
         value_(std::move(value)),
         origins_(origins),
-        reader_({.text = value_, .name = where_, .has_lines = false, .base = WorkingDirectory()},
-                origins) {}
+        reader_({.text = value_, .name = where_, .has_lines = false, .base = base}, origins) {}
 
   absl::Status Apply(Path path, const std::string& prefix, Message& message) {
     const Field* field = message.GetDescriptor()->FindFieldByName(path.front());
@@ -61,11 +61,6 @@ class Override {
   }
 
  private:
-  static std::filesystem::path WorkingDirectory() {
-    std::error_code error;
-    return std::filesystem::current_path(error);
-  }
-
   absl::Status ApplyToItem(Path path, const std::string& key, const Field& field,
                            Message& message) {
     const google::protobuf::Reflection& access = *message.GetReflection();
@@ -153,7 +148,9 @@ class Override {
 
 }  // namespace
 
-absl::Status ApplyOverride(const std::string& argument, KeyOrigins& origins, v1::RunSpec& spec) {
+absl::Status ApplyOverride(const std::string& argument,
+                           const std::optional<std::filesystem::path>& base, KeyOrigins& origins,
+                           v1::RunSpec& spec) {
   const size_t equals = argument.find('=');
   if (equals == std::string::npos) {
     return BadInput(Quoted(argument), " is not an override; write key=value, as in optim.lr=1e-5");
@@ -162,7 +159,7 @@ absl::Status ApplyOverride(const std::string& argument, KeyOrigins& origins, v1:
   const std::vector<std::string> path =
       absl::StrSplit(absl::StrReplaceAll(key, {{"[", "."}, {"]", ""}}), '.');
   // The value stays out of the name, in case someone tries to pass a secret.
-  Override change("override " + Quoted(key), argument.substr(equals + 1), origins);
+  Override change("override " + Quoted(key), argument.substr(equals + 1), base, origins);
   return change.Apply(path, "", spec);
 }
 

@@ -1,6 +1,8 @@
 // One `dotted.key=value` from the command line.
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -9,6 +11,9 @@
 
 namespace hone {
 
-absl::Status ApplyOverride(const std::string& argument, KeyOrigins& origins, v1::RunSpec& spec);
+// Relative paths count from `base`. With none they stay as written.
+absl::Status ApplyOverride(const std::string& argument,
+                           const std::optional<std::filesystem::path>& base, KeyOrigins& origins,
+                           v1::RunSpec& spec);
 
 }  // namespace hone

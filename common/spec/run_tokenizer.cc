@@ -11,7 +11,8 @@ absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenRunTokenizer(
     const v1::RunSpec& spec, std::filesystem::path model_folder) {
   const std::string& name = spec.tokenizer().name();
   if (!name.empty() && name != spec.model().name()) {
-    const absl::StatusOr<ModelFolder> other = FetchModel(name, "", ModelFiles::kMetadata);
+    const absl::StatusOr<ModelFolder> other =
+        FetchModel(name, kMainRevision, ModelFiles::kMetadata);
     HONE_RETURN_IF_ERROR(WithContext(other.status(), "tokenizer.name"));
     model_folder = other->path;
   }

@@ -10,6 +10,10 @@
 
 namespace hone {
 
+// A spec's folders are absolute. With a revision, FetchModel takes any other name for a hub id, and
+// does not look for it in the working directory.
+inline constexpr char kMainRevision[] = "main";
+
 // The one in `model_folder`, unless `tokenizer.name` names another, with `tokenizer.chat_template`.
 absl::StatusOr<std::shared_ptr<const Tokenizer>> OpenRunTokenizer(
     const v1::RunSpec& spec, std::filesystem::path model_folder);

@@ -13,6 +13,7 @@
 #include "common/base/status.h"
 #include "common/hub/dataset_names.h"
 #include "common/spec/resolve.h"
+#include "common/spec/text_roles.h"
 #include "utf8_validity.h"
 
 namespace hone {
@@ -62,26 +63,25 @@ std::string AbsolutePath(const std::string& text, const fs::path& base) {
   return (result.has_filename() ? result : result.parent_path()).string();
 }
 
-std::string WithPathResolved(const std::string& text, const fs::path& base, const Field& field) {
-  if (text.empty()) return text;
-  const std::string_view name = field.full_name();
-  bool is_path = name == "hone.v1.DataSpec.path" || name == "hone.v1.RunSpec.output_dir" ||
-                 name == "hone.v1.RunSpec.trace_path" ||
-                 name == "hone.v1.RunSpec.memory_profiler_path" ||
-                 name == "hone.v1.LoraSpec.adapter_path" ||
-                 name == "hone.v1.CheckpointSpec.output_dir" || name == "hone.v1.PythonSpec.path";
-  if (name == "hone.v1.DataSpec.path" && IsDatasetId(text)) {
-    // With the folder there, what follows it is more likely mistyped than on the hub.
-    std::error_code error;
-    is_path = is_directory(base / fs::path(text).parent_path(), error);
+bool IsPath(const std::string& text, const fs::path& base, TextRole role) {
+  std::error_code error;
+  switch (role) {
+    case TextRole::kData:
+      // With the folder there, what follows it is more likely mistyped than on the hub.
+      return !IsDatasetId(text) || is_directory(base / fs::path(text).parent_path(), error);
+    case TextRole::kModel:
+      return text.starts_with('.') || text.starts_with('~') || is_directory(base / text, error);
+    case TextRole::kTemplate:
+      return !IsTemplateText(text);
+    default:
+      return role == TextRole::kAdapter || role == TextRole::kModules || role == TextRole::kOutput;
   }
-  if (name == "hone.v1.TokenizerSpec.chat_template") is_path = !IsTemplateText(text);
-  if (name == "hone.v1.ModelSpec.name" || name == "hone.v1.TokenizerSpec.name" ||
-      name == "hone.v1.LossSpec.teacher") {
-    std::error_code error;
-    is_path = text.starts_with('.') || text.starts_with('~') || is_directory(base / text, error);
-  }
-  return is_path ? AbsolutePath(text, base) : text;
+}
+
+std::string WithPathResolved(const std::string& text, const std::optional<fs::path>& base,
+                             const Field& field) {
+  const bool is_path = base && !text.empty() && IsPath(text, *base, RoleOf(field));
+  return is_path ? AbsolutePath(text, *base) : text;
 }
 
 }  // namespace
@@ -112,8 +112,8 @@ std::string Expected(const Field& field) {
   }
 }
 
-absl::Status SetScalar(const std::string& text, const fs::path& base, const Field& field,
-                       google::protobuf::Message& message) {
+absl::Status SetScalar(const std::string& text, const std::optional<fs::path>& base,
+                       const Field& field, google::protobuf::Message& message) {
   if (!utf8_range::IsStructurallyValid(text)) return BadInput("is not UTF-8 text");
   const google::protobuf::Reflection& access = *message.GetReflection();
   const auto set = [&](auto value, auto setter) {

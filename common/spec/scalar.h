@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -12,8 +13,9 @@ namespace hone {
 // What the field takes, to follow "must be": "a whole number", "one of auto, cpu, cuda".
 std::string Expected(const Field& field);
 
-// A path becomes absolute, counting from `base`. An error's message reads on from the key.
-absl::Status SetScalar(const std::string& text, const std::filesystem::path& base,
+// A path becomes absolute, counting from `base` if there is one. An error's message reads on from
+// the key.
+absl::Status SetScalar(const std::string& text, const std::optional<std::filesystem::path>& base,
                        const Field& field, google::protobuf::Message& message);
 
 }  // namespace hone

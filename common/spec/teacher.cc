@@ -8,6 +8,7 @@
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/hub/safetensors_header.h"
+#include "common/spec/run_tokenizer.h"
 
 namespace hone {
 namespace {
@@ -65,7 +66,7 @@ absl::Status CheckAgainstStudent(const v1::RunSpec& spec, const TeacherFiles& te
                                  ModelFolder student, const ModelConfig& config) {
   const std::string& tokenizer = spec.tokenizer().name();
   if (!tokenizer.empty() && tokenizer != spec.model().name()) {
-    HONE_ASSIGN_OR_RETURN(student, FetchModel(tokenizer, "", ModelFiles::kMetadata));
+    HONE_ASSIGN_OR_RETURN(student, FetchModel(tokenizer, kMainRevision, ModelFiles::kMetadata));
   }
   if (!spec.data().has_fake()) {
     HONE_RETURN_IF_ERROR(CheckSameVocabulary(student.path, teacher.folder.path));
@@ -77,7 +78,7 @@ absl::Status CheckAgainstStudent(const v1::RunSpec& spec, const TeacherFiles& te
 
 absl::StatusOr<TeacherFiles> Fetch(const std::string& name, ModelFiles files) {
   TeacherFiles teacher;
-  HONE_ASSIGN_OR_RETURN(teacher.folder, FetchModel(name, "", files));
+  HONE_ASSIGN_OR_RETURN(teacher.folder, FetchModel(name, kMainRevision, files));
   HONE_ASSIGN_OR_RETURN(teacher.config, ReadModelConfig(teacher.folder.path));
   if (files == ModelFiles::kAll) {
     HONE_RETURN_IF_ERROR(ReadCheckpointIndex(teacher.folder.path).status());

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/strip.h"
+#include "common/base/json.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/spec/resolve.h"
@@ -20,17 +22,28 @@ using google::protobuf::Message;
 
 constexpr int kMostTokens = 1 << 22;
 
-// What YAML cannot say but a message from the wire can: unknown enum numbers, NaN and infinity.
+void CheckWireEnum(int number, const Field& field, const std::string& key, Rules& rules) {
+  rules.Require(number != 0 && field.enum_type()->FindValueByNumber(number) != nullptr, key,
+                " must be ", Expected(field));
+}
+
 void CheckWireValues(const Message& message, const std::string& prefix, Rules& rules) {
   const google::protobuf::Reflection& access = *message.GetReflection();
+  rules.Require(access.GetUnknownFields(message).empty(),
+                prefix.empty() ? "the spec" : absl::StripSuffix(prefix, "."),
+                " has a setting that this version of hone does not know");
   std::vector<const Field*> fields;
   access.ListFields(message, &fields);
   for (const Field* field : fields) {
     const std::string key = absl::StrCat(prefix, field->name());
     if (field->is_repeated()) {
-      for (int i = 0; field->message_type() && i < access.FieldSize(message, field); ++i) {
-        CheckWireValues(access.GetRepeatedMessage(message, field, i),
-                        absl::StrCat(key, "[", i, "]."), rules);
+      for (int i = 0; i < access.FieldSize(message, field); ++i) {
+        if (field->enum_type() != nullptr) {
+          CheckWireEnum(access.GetRepeatedEnumValue(message, field, i), *field, key, rules);
+        } else if (field->message_type() != nullptr) {
+          CheckWireValues(access.GetRepeatedMessage(message, field, i),
+                          absl::StrCat(key, "[", i, "]."), rules);
+        }
       }
     } else if (field->cpp_type() == Field::CPPTYPE_MESSAGE) {
       CheckWireValues(access.GetMessage(message, field), key + ".", rules);
@@ -39,11 +52,22 @@ void CheckWireValues(const Message& message, const std::string& prefix, Rules& r
       rules.Require(std::abs(access.GetDouble(message, field)) <= 1e30, key,
                     " must be a finite number, no larger than 1e30");
     } else if (field->cpp_type() == Field::CPPTYPE_ENUM) {
-      const int number = access.GetEnumValue(message, field);
-      rules.Require(number != 0 && field->enum_type()->FindValueByNumber(number) != nullptr, key,
-                    " must be ", Expected(*field));
+      CheckWireEnum(access.GetEnumValue(message, field), *field, key, rules);
+    } else if (field->containing_type() == v1::JsonObject::descriptor()) {
+      const std::string text = access.GetString(message, field);
+      rules.Require(text.empty() || ParseJson(text).value_or(Json()).is_object(), key,
+                    " must be a JSON object");
     }
   }
+}
+
+void CheckHeartbeat(const std::string& url, Rules& rules) {
+  static const LazyRE2 kUrl = {
+      R"((?i)https?://(?:[\w.-]+|\[[\da-f:.]+\])(?::\d{1,5})?(?:[/?#][!-~]*)?)"};
+  // The URL stays out of the message, since it may hold a secret.
+  rules.Require(url.empty() || (url.size() <= 2048 && RE2::FullMatch(url, *kUrl)),
+                "heartbeat.url must be an http or https URL of up to 2048 ASCII characters, with ",
+                "no spaces and no user:password, since the spec is saved");
 }
 
 void CheckRun(const v1::RunSpec& spec, Rules& rules) {
@@ -62,6 +86,7 @@ void CheckRun(const v1::RunSpec& spec, Rules& rules) {
   rules.Require(spec.trace_path().empty() || (spec.has_max_steps() && spec.max_steps() < 10),
                 "trace_path needs max_steps under 10, since the whole trace is held in memory");
   rules.AtLeast("log.interval", spec.log().interval(), 1);
+  CheckHeartbeat(spec.heartbeat().url(), rules);
   rules.Between("python.max_workers", spec.python().max_workers(), 1, 1024);
 
   static const LazyRE2 kVariable = {R"([A-Za-z_]\w*)"};
@@ -129,6 +154,12 @@ absl::Status Validate(const v1::RunSpec& spec) {
   HONE_RETURN_IF_ERROR(rules.status());
   const bool gpu = spec.device() != v1::DEVICE_CPU;
   return ValidateForDevice(spec, gpu, gpu && spec.model().dtype() != v1::DTYPE_FLOAT32);
+}
+
+absl::Status ValidateWireValues(const v1::RunSpec& spec) {
+  Rules rules;
+  CheckWireValues(spec, "", rules);
+  return rules.status();
 }
 
 absl::Status ValidateForDevice(const v1::RunSpec& spec, bool gpu, bool bf16) {

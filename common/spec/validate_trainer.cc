@@ -116,10 +116,6 @@ void CheckRecomputation(const v1::RunSpec& spec, Rules& rules) {
     rules.Unused(ac, "model.ac.", {"targets"}, mode);
     if (ac.mode() != v1::RECOMPUTE_MODE_FULL) rules.Unused(ac, "model.ac.", {"freq"}, mode);
   }
-  rules.Require(std::ranges::all_of(
-                    ac.targets(),
-                    [](int target) { return target != 0 && v1::RecomputeTarget_IsValid(target); }),
-                "model.ac.targets has an unknown part");
   rules.AtLeast("model.ac.offload.max_inflight_activations",
                 ac.offload().max_inflight_activations(), 1);
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -30,7 +31,7 @@ class YamlReader {
     std::string_view text;
     std::string name;
     bool has_lines = true;
-    std::filesystem::path base;  // of relative paths
+    std::optional<std::filesystem::path> base;  // of relative paths; with none they stay as written
   };
 
   YamlReader(Source source, KeyOrigins& origins);

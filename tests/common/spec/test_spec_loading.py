@@ -199,3 +199,18 @@ def test_damaged_specs_never_crash(run_config):
 def test_the_settings_page_is_current():
     script = Path(__file__).parents[3] / "scripts" / "settings_page.py"
     assert subprocess.run([sys.executable, script, "--check"]).returncode == 0
+
+
+def test_a_heartbeat_is_a_plain_web_address(run_config):
+    for url in ["https://hc.example/ping/1?run=a@b", "HTTP://[::1]:8080", "http://monitor"]:
+        assert run_config(SPEC, f"heartbeat.url={url}").returncode == 0
+    for url in [
+        "file:///etc/hosts",
+        "hc.example/1",
+        "http://me:s3cret@hc.example/",
+        "http://a/ b",
+        "http://",
+    ]:
+        refused = run_config(SPEC, f"heartbeat.url={url}")
+        assert_refused(refused, "heartbeat.url")
+        assert "s3cret" not in refused.stderr

@@ -62,7 +62,7 @@ absl::Status CheckSingleFile(const v1::DataSpec& spec, const std::string& key) {
 
 absl::StatusOr<std::vector<Shard>> FindShards(const v1::DataSpec& spec, const std::string& key) {
   const std::string& path = spec.path();
-  if (std::error_code error; fs::is_regular_file(path, error)) {
+  if (std::error_code error; !IsDatasetId(path) && fs::is_regular_file(path, error)) {
     HONE_RETURN_IF_ERROR(CheckSingleFile(spec, key));
     return std::vector<Shard>{{path, [path] { return path; }}};
   }
