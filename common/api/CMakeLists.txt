@@ -1,0 +1,1 @@
+hone_library(api_common DEPS hone_base OpenSSL::Crypto)

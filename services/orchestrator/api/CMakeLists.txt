@@ -1,0 +1,1 @@
+hone_library(api DEPS hone_api_common hone_artifacts hone_data_files hone_runs hone_service hone_spec)
