@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import argparse
 import functools
-import ipaddress
 import signal
 import sys
 
+from hone.addresses import is_loopback
 from hone.environments import Environment
 from hone.failures import raised
 from hone.loading import load
 from hone.rewards import Reward
 from hone.server import Server
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def main() -> None:
@@ -33,7 +26,7 @@ def main() -> None:
     parser.add_argument("--tool", action="append", default=[], metavar="MODULE.FUNCTION")
     args = parser.parse_args()
     host = args.listen.rpartition(":")[0]
-    if not args.insecure and not _is_loopback(host):
+    if not args.insecure and not is_loopback(host):
         parser.error(f"{args.listen} is not a loopback HOST:PORT; pass --insecure if you trust that network")
     if not (args.reward or args.environment or args.tool):
         parser.error("name a --reward, an --environment or a --tool")

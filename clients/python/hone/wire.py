@@ -41,7 +41,7 @@ FIELDS = {
 }
 
 
-def _describe(message: Any, full_name: str, fields: str) -> None:
+def _describe(message: Any, full_name: str, fields: str, known: Mapping[str, str]) -> None:
     for number, text in enumerate(fields.split(), 1):
         name, kind = text.split(":")
         field = message.field.add(name=name, number=number)
@@ -53,20 +53,18 @@ def _describe(message: Any, full_name: str, fields: str) -> None:
         if kind.endswith("{}"):
             entry = message.nested_type.add(name=f"{name.title()}Entry")
             entry.options.map_entry = True
-            _describe(entry, f"{full_name}.{entry.name}", f"key:string value:{base}")
+            _describe(entry, f"{full_name}.{entry.name}", f"key:string value:{base}", known)
             field.type, field.type_name = field.TYPE_MESSAGE, f".{full_name}.{entry.name}"
-        elif base in FIELDS:
+        elif base in known:
             field.type, field.type_name = field.TYPE_MESSAGE, f".{PACKAGE}.{base}"
         else:
             field.type = getattr(field, f"TYPE_{base.upper()}")
 
 
-def file_descriptor() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(
-        name="hone/v1/environment.proto", package=PACKAGE, syntax="proto3"
-    )
-    for name, fields in FIELDS.items():
-        _describe(file.message_type.add(name=name), f"{PACKAGE}.{name}", fields)
+def file_descriptor(stem: str = "environment", messages: Mapping[str, str] = FIELDS) -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name=f"hone/v1/{stem}.proto", package=PACKAGE, syntax="proto3")
+    for name, fields in messages.items():
+        _describe(file.message_type.add(name=name), f"{PACKAGE}.{name}", fields, messages)
     return file
 
 

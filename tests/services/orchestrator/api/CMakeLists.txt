@@ -1,0 +1,1 @@
+hone_test(api GLOBS *.cc DEPS hone_api)
