@@ -6,6 +6,7 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/match.h"
 #include "cli/inspect/commands.h"
+#include "cli/remote/commands.h"
 #include "cli/run/commands.h"
 #include "cli/run/workloads.h"
 #include "common/base/printable.h"
@@ -26,6 +27,12 @@ struct Arguments {
   ExportArguments exported;
   EvalArguments evaluated;
   ServeSettings served;
+  RemoteFlags remote;
+  SubmitArguments submitted;
+  FetchArguments fetched;
+  std::string run_id;
+  int64_t limit = 50;
+  int64_t after_step = 0;
   bool json = false;
   bool resume = false;
   bool restart = false;
@@ -94,6 +101,63 @@ void AddServe(CLI::App& app, ServeSettings& args, absl::Status& status) {
   command->callback([&] { status = ServeCommand(args); });
 }
 
+CLI::App* AddRemote(CLI::App& app, RemoteFlags& flags, const char* name, const char* help) {
+  CLI::App* command = app.add_subcommand(name, help);
+  command->add_option("--orchestrator", flags.orchestrator, "Its HOST:PORT")
+      ->envname("HONE_ORCHESTRATOR");
+  command->add_option("--tls-ca", flags.authority, "Dial with TLS, and trust this PEM certificate")
+      ->check(CLI::ExistingFile);
+  command->add_flag("--insecure", flags.insecure, "Allow any address with no HONE_TOKEN");
+  command
+      ->add_option("--retry-seconds", flags.retry_seconds,
+                   "How long the orchestrator may be away. Default: 120, once it has answered")
+      ->check(CLI::NonNegativeNumber);
+  command->add_flag("--json", flags.json, "Print JSON");
+  return command;
+}
+
+void AddSubmit(CLI::App& app, RemoteFlags& flags, SubmitArguments& args, absl::Status& status) {
+  CLI::App* command = AddRemote(app, flags, "submit", "Queue a run on a running orchestrator");
+  command->add_option("SPEC", args.spec, "The run's YAML file")->required();
+  command->add_option("OVERRIDES", args.overrides, "key=value, as in optim.lr=1e-4");
+  command->add_option("--id", args.run_id, "Default: the spec's name and a number");
+  command->add_option("--request-id", args.request_id, "The same one again gives the same run");
+  command
+      ->add_option("--data-root", args.data_root,
+                   "The orchestrator's data root, or a copy of it, on this machine")
+      ->check(CLI::ExistingDirectory);
+  command->add_flag("--watch", args.watch, "Then follow it, as `hone watch` does");
+  command->callback([&] { status = SubmitCommand(flags, args); });
+}
+
+void AddRemoteCommands(CLI::App& app, Arguments& args, absl::Status& status) {
+  AddSubmit(app, args.remote, args.submitted, status);
+  CLI::App* runs = AddRemote(app, args.remote, "runs", "List an orchestrator's runs, newest first");
+  runs->add_option("--limit", args.limit, "Default: 50")->check(CLI::PositiveNumber);
+  runs->callback([&] { status = RunsCommand(args.remote, args.limit); });
+
+  const auto add_for_run = [&](const char* name, const char* help) {
+    CLI::App* command = AddRemote(app, args.remote, name, help);
+    command->add_option("ID", args.run_id, "The run's id")->required();
+    return command;
+  };
+  CLI::App* watch = add_for_run("watch", "Follow a submitted run until it ends");
+  watch->add_option("--after-step", args.after_step, "Pass over the steps up to this one")
+      ->check(CLI::NonNegativeNumber);
+  watch->callback([&] { status = WatchCommand(args.remote, args.run_id, args.after_step); });
+
+  add_for_run("cancel", "Stop a submitted run, which keeps the weights trained so far")
+      ->callback([&] { status = CancelCommand(args.remote, args.run_id); });
+
+  CLI::App* fetch = add_for_run("fetch", "Download a submitted run's result, trace and spec");
+  fetch->add_option("DIR", args.fetched.folder, "A new folder, or that of an earlier fetch")
+      ->required();
+  fetch->add_flag("--checkpoints", args.fetched.checkpoints, "Its checkpoints too");
+  fetch->add_flag("--rollouts", args.fetched.rollouts, "Its rollouts too");
+  fetch->add_flag("--all", args.fetched.all, "All its files");
+  fetch->callback([&] { status = FetchCommand(args.remote, args.run_id, args.fetched); });
+}
+
 void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   const auto add_spec = [&](CLI::App* command) {
     command->add_option("SPEC", args.spec, "The run's YAML file")->required();
@@ -110,11 +174,16 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   run->add_flag("--resume", args.resume,
                 "Go on from its checkpoint, even with other settings or data")
       ->excludes(restart);
-  run->callback([&] {
+  const CLI::Option* max_restarts =
+      run->add_option("--max-restarts", "How often services that die or freeze are started again")
+          ->default_val(10)
+          ->check(CLI::Range(0, 1'000'000));
+  run->callback([&, max_restarts] {
     status = RunCommand(args.spec, args.overrides,
                         args.restart  ? Rerun::kRestart
                         : args.resume ? Rerun::kResume
-                                      : Rerun::kRefuse);
+                                      : Rerun::kRefuse,
+                        max_restarts->as<int>());
   });
 
   CLI::App* config = app.add_subcommand("config", "Check a spec, and print it with all defaults");
@@ -157,6 +226,7 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
   AddEval(app, args, status);
   AddExport(app, args.exported, status);
   AddServe(app, args.served, status);
+  AddRemoteCommands(app, args, status);
 }
 
 int Main(int argc, char** argv) {

@@ -1,0 +1,1 @@
+hone_library(cli_remote DEPS hone_api_common hone_cli_run)
