@@ -9,6 +9,7 @@
 #include "cli/run/timed_run.h"
 #include "common/base/json.h"
 #include "common/base/status.h"
+#include "common/hub/model_flops.h"
 #include "common/spec/load.h"
 #include "services/orchestrator/data/run_inputs.h"
 #include "services/orchestrator/sft/fake_batch.h"
@@ -31,22 +32,11 @@ void AdjustForTiming(const std::filesystem::path& folder, v1::RunSpec& spec) {
 
 // What the step needs, not what it did: recomputation is not counted, and attention is causal.
 double StepFlops(const RunInputs& inputs, const v1::TokenForest& batch) {
-  const ModelConfig& model = inputs.config;
-  // A forward pass is 2 for each weight and token. The backward pass is as much again for the
-  // input, and once more if the weight is trained.
-  const auto trained = [&](const std::string& module) {
-    return !inputs.adapter || inputs.adapter->saved.contains(module);
-  };
-  double per_token = (trained("lm_head") ? 6.0 : 4.0) * model.vocab * model.hidden;
-  for (const auto& [module, shape] : Projections(model)) {
-    per_token += (trained(module) ? 6.0 : 4.0) * shape[0] * shape[1];
-    if (inputs.adapter && inputs.adapter->adapted.contains(module))
-      per_token += 6.0 * inputs.adapter->rank * (shape[0] + shape[1]);
-  }
+  const TrainingFlops costs = CountTrainingFlops(inputs.config, inputs.adapter);
   double flops = 0;
   for (const v1::Segment& sample : batch.segments()) {
     const double length = sample.token_ids_size();
-    flops += length * (per_token + 6 * length * model.layers * model.heads * model.head_dim);
+    flops += length * (costs.per_row + costs.per_target + costs.per_attended * length / 2);
   }
   return flops;
 }

@@ -12,9 +12,9 @@ namespace hone {
 // What to do about an earlier run that differs.
 enum class Rerun { kRefuse, kResume, kRestart };
 
-// hone run SPEC [key=value ...] [--resume | --restart]
+// hone run SPEC [key=value ...] [--resume | --restart] [--max-restarts N]
 absl::Status RunCommand(const std::filesystem::path& spec_file,
-                        std::span<const std::string> overrides, Rerun rerun);
+                        std::span<const std::string> overrides, Rerun rerun, int max_restarts);
 
 struct EvalArguments {
   std::string adapter;

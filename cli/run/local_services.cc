@@ -41,9 +41,10 @@ std::string ReadAnnouncement(int descriptor) {
 }  // namespace
 
 absl::StatusOr<Address> LocalServices::Start(const LocalOptions& options) {
+  services_.clear();
   HONE_RETURN_IF_ERROR(MakeFolders(RunFolder(spec_.output_dir()).logs()));
   HONE_ASSIGN_OR_RETURN(const Address address, StartOrchestrator(options));
-  HONE_RETURN_IF_ERROR(StartWorkers(address, !options.evaluate));
+  HONE_RETURN_IF_ERROR(StartWorkers(address, options));
   return address;
 }
 
@@ -51,12 +52,12 @@ absl::StatusOr<Address> LocalServices::StartOrchestrator(const LocalOptions& opt
   std::array<int, 2> pipe_ends;
   if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "pipe");
   const absl::Cleanup closer = [&] { close(pipe_ends[0]); };
-  // Nothing here restarts a rollout server, so there is none to wait for.
-  Launch launch = {
-      .program = "hone-orchestrator",
-      .arguments = {"--spec", RunFolder(spec_.output_dir()).spec(), "--rejoin-seconds", "0"},
-      .stdout_descriptor = pipe_ends[1]};
+  Launch launch = {.program = "hone-orchestrator",
+                   .arguments = {"--spec", RunFolder(spec_.output_dir()).spec()},
+                   .stdout_descriptor = pipe_ends[1]};
+  if (options.max_restarts == 0) launch.arguments.emplace_back("--rejoin-seconds=0");
   if (options.resume) launch.arguments.emplace_back("--resume");
+  if (options.recover) launch.arguments.emplace_back("--recover");
   if (options.discard_result) launch.arguments.emplace_back("--discard-result");
   if (options.evaluate) launch.arguments.emplace_back("--evaluate");
   const absl::Status started = StartService(std::string(kOrchestratorName), std::move(launch));
@@ -71,11 +72,13 @@ absl::StatusOr<Address> LocalServices::StartOrchestrator(const LocalOptions& opt
   return orchestrator.process->exit_code() == 2 ? BadInput(message) : absl::InternalError(message);
 }
 
-absl::Status LocalServices::StartWorkers(const Address& orchestrator, bool trains) {
+absl::Status LocalServices::StartWorkers(const Address& orchestrator, const LocalOptions& options) {
+  const bool trains = !options.evaluate;
   const int cores = UsableCores();
   const auto start = [&](const std::string& name, const std::string& program, int threads) {
     Launch launch{.program = program,
                   .arguments = {"--orchestrator", orchestrator.ToString(), "--name", name}};
+    if (options.max_restarts == 0) launch.arguments.emplace_back("--reconnect-seconds=0");
     if (threads < cores && std::getenv(kThreadsVariable) == nullptr) {
       launch.environment[kThreadsVariable] = absl::StrCat(std::max(1, threads));
     }
@@ -112,7 +115,14 @@ absl::Status LocalServices::StartService(const std::string& name, Launch launch)
   launch.arguments.push_back("--log-level=" + absl::AsciiStrToLower(level));
   if (spec_.log().json()) launch.arguments.emplace_back("--log-json");
   HONE_ASSIGN_OR_RETURN(auto process, ChildProcess::Start(launch, std::bind_front(on_exit_, name)));
-  services_.push_back({name, launch.log, std::move(process)});
+  services_.push_back({name, std::move(launch), std::move(process)});
+  return absl::OkStatus();
+}
+
+absl::Status LocalServices::RestartWorker(const std::string& name) {
+  LocalService& worker = *std::ranges::find(services_, name, &LocalService::name);
+  HONE_ASSIGN_OR_RETURN(worker.process,
+                        ChildProcess::Start(worker.launch, std::bind_front(on_exit_, name)));
   return absl::OkStatus();
 }
 
@@ -127,14 +137,15 @@ const LocalService* LocalServices::Find(std::string_view name) const {
 }
 
 std::string LocalServices::LogTail(const LocalService& service) {
-  std::ifstream file(service.log);
+  const std::string log = service.launch.log.string();
+  std::ifstream file(log);
   std::deque<std::string> lines;
   for (std::string line; std::getline(file, line);) {
     lines.push_back(Printable(line.substr(0, kLogTailLineBytes)));
     if (lines.size() > kLogTailLines) lines.pop_front();
   }
-  if (lines.empty()) return absl::StrCat("\n", service.log.string(), " is empty");
-  return absl::StrCat("\nthe end of ", service.log.string(), ":\n  ", absl::StrJoin(lines, "\n  "));
+  if (lines.empty()) return absl::StrCat("\n", log, " is empty");
+  return absl::StrCat("\nthe end of ", log, ":\n  ", absl::StrJoin(lines, "\n  "));
 }
 
 }  // namespace hone

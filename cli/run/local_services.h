@@ -20,15 +20,18 @@ inline constexpr std::string_view kReplicaPrefix = "rollout-";
 
 struct LocalService {
   std::string name;
-  std::filesystem::path log;
+  Launch launch;
   std::unique_ptr<ChildProcess> process;
 };
 
-// The orchestrator's flags of the same names.
 struct LocalOptions {
+  // The orchestrator's flags of the same names.
   bool resume = false;
+  bool recover = false;
   bool discard_result = false;
   bool evaluate = false;
+  // In all. With 0, no service waits for another that it has lost.
+  int max_restarts = 0;
 };
 
 class LocalServices {
@@ -37,8 +40,12 @@ class LocalServices {
   LocalServices(const v1::RunSpec& spec, std::function<void(const std::string&)> on_exit)
       : spec_(spec), on_exit_(std::move(on_exit)) {}
 
-  // The run folder must hold the spec. Returns the orchestrator's address.
+  // The run folder must hold the spec. Returns the orchestrator's address. Any services from before
+  // must have been killed.
   absl::StatusOr<Address> Start(const LocalOptions& options);
+
+  // The worker must have been killed. Its log goes on in the same file.
+  absl::Status RestartWorker(const std::string& name);
 
   void KillAll();
 
@@ -50,7 +57,7 @@ class LocalServices {
 
  private:
   absl::StatusOr<Address> StartOrchestrator(const LocalOptions& options);
-  absl::Status StartWorkers(const Address& orchestrator, bool trains);
+  absl::Status StartWorkers(const Address& orchestrator, const LocalOptions& options);
   absl::Status StartService(const std::string& name, Launch launch);
 
   const v1::RunSpec& spec_;

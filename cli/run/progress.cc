@@ -47,10 +47,36 @@ Progress::Progress(const v1::RunSpec& spec, bool trains)
     : spec_(spec), trains_(trains), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::Show(const v1::Run& run) {
+  ShowNews(run);
+  if (const int64_t step = run.last_step().step(); step > step_) {
+    step_ = step;
+    recent_steps_.push_back(run.last_step());
+    if (recent_steps_.size() > kStepsAveraged) recent_steps_.pop_front();
+    if (!terminal_ && (step % spec_.log().interval() == 0 || step == run.total_steps()))
+      Say(StepLine(run));
+  }
+  if (terminal_) {
+    SetLiveLine(Activity(run));
+  } else if (has_run_ && !run.waiting_for().empty() && run.waiting_for() != shown_.waiting_for()) {
+    Say(Activity(run));
+  }
+  if (trains_ && run.has_last_evaluation() && run.last_evaluation().step() > evaluated_step_) {
+    evaluated_step_ = run.last_evaluation().step();
+    Say(EvalLine(run.last_evaluation()));
+  }
+  has_run_ |= run.state() == v1::RUN_STATE_RUNNING;
+  shown_ = run;
+}
+
+void Progress::NoteNewOrchestrator() { shown_.Clear(); }
+
+void Progress::ShowNews(const v1::Run& run) {
   if (run.has_resumed_step() && !shown_.has_resumed_step()) {
     Say(absl::StrCat("resuming from the checkpoint of step ", run.resumed_step()));
-    shown_.mutable_last_step()->set_step(run.resumed_step());
-    if (run.has_last_evaluation()) *shown_.mutable_last_evaluation() = run.last_evaluation();
+    if (!has_run_) {
+      step_ = std::max(run.resumed_step(), run.last_step().step());
+      if (run.has_last_evaluation()) evaluated_step_ = run.last_evaluation().step();
+    }
   }
   if (run.has_device() && !shown_.has_device()) {
     Say(absl::StrCat(trains_ ? "training " : "evaluating ", spec_.model().name(), " on ",
@@ -58,32 +84,19 @@ void Progress::Show(const v1::Run& run) {
   }
   const int64_t unseen =
       std::min<int64_t>(run.warning_count() - shown_.warning_count(), run.warnings_size());
-  for (int i = run.warnings_size() - unseen; i < run.warnings_size(); ++i) {
+  for (int64_t i = run.warnings_size() - unseen; i < run.warnings_size(); ++i) {
     Say("warning: " + run.warnings(i));
   }
-  const int64_t step = run.last_step().step();
-  if (step > shown_.last_step().step()) {
-    recent_steps_.push_back(run.last_step());
-    if (recent_steps_.size() > kStepsAveraged) recent_steps_.pop_front();
-    if (terminal_) {
-      SetLiveLine(StepLine(run));
-    } else if (step % spec_.log().interval() == 0 || step == run.total_steps()) {
-      Say(StepLine(run));
-    }
-  } else if (step == run.resumed_step() && terminal_) {
-    const bool evaluating = spec_.has_eval() && (!run.has_first_evaluation() || !trains_);
-    SetLiveLine(run.state() == v1::RUN_STATE_STARTING  ? "loading the model"
-                : run.state() != v1::RUN_STATE_RUNNING ? ""
-                : evaluating ? "evaluating"
-                             : absl::StrCat(TrainsOnSamples(spec_) ? "sampling" : "training",
-                                            " step ", step + 1));
-  }
-  if (trains_ && run.has_last_evaluation() &&
-      (!shown_.has_last_evaluation() ||
-       run.last_evaluation().step() > shown_.last_evaluation().step())) {
-    Say(EvalLine(run.last_evaluation()));
-  }
-  shown_ = run;
+}
+
+std::string Progress::Activity(const v1::Run& run) const {
+  if (has_run_ && !run.waiting_for().empty())
+    return absl::StrCat("after step ", step_, ": waiting for ", Printable(run.waiting_for()));
+  if (!recent_steps_.empty()) return StepLine(run);
+  if (run.state() == v1::RUN_STATE_STARTING) return "loading the model";
+  if (run.state() != v1::RUN_STATE_RUNNING) return "";
+  if (spec_.has_eval() && (!run.has_first_evaluation() || !trains_)) return "evaluating";
+  return absl::StrCat(TrainsOnSamples(spec_) ? "sampling" : "training", " step ", step_ + 1);
 }
 
 std::string Progress::StepLine(const v1::Run& run) const {
@@ -93,10 +106,10 @@ std::string Progress::StepLine(const v1::Run& run) const {
     seconds += step.seconds();
     tokens += step.tokens();
   }
-  const int64_t step = run.last_step().step();
+  const v1::StepSummary& last = recent_steps_.back();
+  const int64_t step = last.step();
   std::string line = absl::StrCat("step ", step);
   if (run.has_total_steps()) absl::StrAppend(&line, "/", run.total_steps());
-  const v1::StepSummary& last = run.last_step();
   absl::StrAppendFormat(&line, "  %s %.3f  %.0f tokens/s", last.has_reward() ? "reward" : "loss",
                         last.has_reward() ? last.reward() : last.loss(), tokens / seconds);
   if (last.unscored_samples() > 0)

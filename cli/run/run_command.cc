@@ -50,8 +50,8 @@ absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rer
   return true;
 }
 
-absl::Status Train(const v1::RunSpec& spec, bool resume) {
-  const LocalRunOutcome outcome = RunLocally(spec, {.resume = resume});
+absl::Status Train(const v1::RunSpec& spec, const LocalOptions& options) {
+  const LocalRunOutcome outcome = RunLocally(spec, options);
   const v1::Run& run = outcome.run;
   if (run.has_result_path()) PrintResult(spec, run.first_evaluation(), run.last_evaluation());
   if (run.state() != v1::RUN_STATE_SUCCEEDED && run.has_checkpoint_step()) {
@@ -72,7 +72,7 @@ absl::Status Train(const v1::RunSpec& spec, bool resume) {
 }  // namespace
 
 absl::Status RunCommand(const std::filesystem::path& spec_file,
-                        std::span<const std::string> overrides, Rerun rerun) {
+                        std::span<const std::string> overrides, Rerun rerun, int max_restarts) {
   HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, LoadSpec(spec_file, overrides));
   const RunFolder folder(spec.output_dir());
   HONE_RETURN_IF_ERROR(folder.CheckIsOurs());
@@ -112,7 +112,7 @@ absl::Status RunCommand(const std::filesystem::path& spec_file,
   }
   if (!earlier) folder.RemoveFalseStart();
   HONE_RETURN_IF_ERROR(folder.Create(SpecToYaml(spec)));
-  return Train(spec, earlier.has_value());
+  return Train(spec, {.resume = earlier.has_value(), .max_restarts = max_restarts});
 }
 
 }  // namespace hone

@@ -1,4 +1,5 @@
-// Runs a spec on local services, shows its progress, and leaves no process behind.
+// Runs a spec on local services, shows its progress, restarts those that die or freeze, and leaves
+// no process behind.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +12,12 @@
 namespace hone {
 
 struct LocalRunOutcome {
-  // OK if the run succeeded or was cancelled on request. If a service died, it names the service
-  // and holds the end of its log.
+  // OK if the run succeeded or was cancelled on request. If a service died for good, it names
+  // the service and holds the end of its log.
   absl::Status status;
   v1::Run run;                    // as last seen
   int64_t peak_memory_bytes = 0;  // the sum of each service's own peak
+  bool disturbed = false;         // a service was lost, or the run went back to a checkpoint
 };
 
 // The run folder must hold the spec. It takes over the stop signals, so call it once, from the

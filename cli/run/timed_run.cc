@@ -50,6 +50,9 @@ absl::StatusOr<TimedRun> TimeRun(const v1::RunSpec& spec) {
   const LocalRunOutcome outcome = RunLocally(spec, {.discard_result = spec.data().has_fake()});
   HONE_RETURN_IF_ERROR(outcome.status);
   if (outcome.run.state() != v1::RUN_STATE_SUCCEEDED) return absl::CancelledError("stopped");
+  if (outcome.disturbed) {
+    return absl::AbortedError("the run lost a service or had to recover, so its times are void");
+  }
 
   HONE_ASSIGN_OR_RETURN(Trace trace, ReadTrace(folder.trace()));
   const v1::StepSummary& last = trace.steps.back();
