@@ -1,5 +1,7 @@
 #include "common/weights/worker_host.h"
 
+#include <algorithm>
+
 #include "common/base/progress.h"
 #include "common/base/status.h"
 #include "common/kernels/device_queue.h"
@@ -9,6 +11,8 @@
 
 namespace hone {
 namespace {
+
+constexpr size_t kGoneRunsRemembered = 64;
 
 std::unique_lock<std::mutex> WaitFor(std::mutex& mutex) {
   const InPhase waiting(WorkPhase::kWaiting);
@@ -48,8 +52,11 @@ absl::Status WorkerHost::AwaitRoom(const RunAttempt& run, const Terms& asked,
   };
   if (colocated_) {
     const InPhase waiting(WorkPhase::kWaiting);
-    released_.wait_for(lock, absl::ToChronoNanoseconds(patience_),
-                       [&] { return runs_.empty() || runs_.contains(run) || could_share(); });
+    // If the other service is through with this run, what it holds now came later, and will stay.
+    released_.wait_for(lock, absl::ToChronoNanoseconds(patience_), [&] {
+      return runs_.empty() || runs_.contains(run) || could_share() ||
+             std::ranges::count(lately_gone_, run) > 0;
+    });
   }
   if (runs_.empty()) return absl::OkStatus();
   const std::string& other = runs_.begin()->first.first;
@@ -82,6 +89,8 @@ void WorkerHost::Release(const RunAttempt& run) {
   const std::lock_guard lock(mutex_);
   if (--runs_.at(run).holders > 0) return;
   runs_.erase(run);
+  lately_gone_.push_back(run);
+  if (lately_gone_.size() > kGoneRunsRemembered) lately_gone_.pop_front();
   turns_.SetRuns(std::ssize(runs_));
   released_.notify_all();
 }

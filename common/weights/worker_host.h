@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -85,6 +86,7 @@ class WorkerHost {
   std::mutex mutex_;
   std::condition_variable released_;
   std::map<RunAttempt, HeldRun> runs_;
+  std::deque<RunAttempt> lately_gone_;
   Terms terms_;
 
   std::mutex models_mutex_;  // held while one loads

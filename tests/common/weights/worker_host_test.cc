@@ -99,6 +99,13 @@ TEST_F(WorkerHostTest, ARunWaitsForOneInItsWayButNotForEver) {
   EXPECT_TRUE(next.get().ok());
 }
 
+TEST_F(WorkerHostTest, AServiceThatLagsDoesNotWaitForTheRunAfterItsOwn) {
+  WorkerHost host(/*colocated=*/true, absl::Hours(1));
+  ASSERT_TRUE(Admit(host, "cancelled").ok());
+  const auto next = Admit(host, "next").value();
+  EXPECT_TRUE(absl::IsUnavailable(Admit(host, "cancelled").status()));
+}
+
 TEST_F(WorkerHostTest, ATrainerThatWakesLateDoesNotWriteOverItsSuccessor) {
   const auto publish = [&](int64_t epoch) {
     v1::WeightVersion version;
