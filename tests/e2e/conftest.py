@@ -19,3 +19,14 @@ def start(bin_dir, tmp_path):
     yield start_program
     for program in started:
         program.stop()
+
+
+@pytest.fixture
+def launch(start, project):
+    def launch_run(*overrides):
+        project.endless()
+        run = start("hone", "run", project.spec, *overrides)
+        project.wait_for_steps(2)
+        return run, run.services()
+
+    return launch_run

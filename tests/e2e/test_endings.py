@@ -1,26 +1,12 @@
 """However a run ends, it says why and leaves no process behind."""
 
-import os
 import signal
 import time
 
 import pytest
 from support.runs import is_alive, wait_until
 
-
-@pytest.fixture
-def launch(start, project):
-    def launch_run(*overrides):
-        project.endless()
-        run = start("hone", "run", project.spec, *overrides)
-        project.wait_for_steps(2)
-        return run, run.services()
-
-    return launch_run
-
-
-def press_ctrl_c(run):
-    os.killpg(run.process.pid, signal.SIGINT)
+NO_RESTARTS = "--max-restarts=0"
 
 
 def test_success(start, project):
@@ -33,7 +19,7 @@ def test_success(start, project):
 
 def test_ctrl_c_ends_an_open_ended_run_and_keeps_its_weights(launch, project):
     run, _ = launch()
-    press_ctrl_c(run)
+    run.press_ctrl_c()
     assert run.wait() == 0, run.stderr()
     assert not run.leftovers()
     finish = project.trace()[-1]
@@ -99,8 +85,8 @@ def test_sigterm_to_every_process_keeps_the_weights(launch, project, placement):
     assert (project.run / "adapter" / "adapter_model.safetensors").exists()
 
 
-def test_sigterm_to_the_worker_alone_ends_the_run(launch):
-    run, services = launch()
+def test_with_no_restarts_sigterm_to_the_worker_alone_ends_the_run(launch):
+    run, services = launch(NO_RESTARTS)
     services["worker"].terminate()
     assert run.wait(seconds=15) == 1
     assert "the service 'worker' exited" in run.stderr()
@@ -110,9 +96,9 @@ def test_sigterm_to_the_worker_alone_ends_the_run(launch):
 def test_a_second_ctrl_c_stops_at_once(launch):
     run, services = launch()
     services["worker"].suspend()
-    press_ctrl_c(run)
+    run.press_ctrl_c()
     wait_until(lambda: "Ctrl-C again" in run.stderr(), "the first Ctrl-C")
-    press_ctrl_c(run)
+    run.press_ctrl_c()
     assert run.wait(seconds=3) == 1
     assert not run.leftovers()
 
@@ -145,7 +131,7 @@ def test_kill_9_of_hone_itself(launch):
 def test_a_killed_service_is_named_with_the_end_of_its_log(
     launch, project, victim, settings, weights_survive
 ):
-    run, services = launch(*settings)
+    run, services = launch(*settings, NO_RESTARTS)
     log = project.run / "logs" / f"{victim}.log"
     wait_until(log.read_text, "the victim's log")
     services[victim].kill()
@@ -157,7 +143,7 @@ def test_a_killed_service_is_named_with_the_end_of_its_log(
 
 
 def test_a_run_lasts_as_long_as_one_replica(launch, project):
-    run, services = launch("placement=split", "rollout.replicas=2")
+    run, services = launch("placement=split", "rollout.replicas=2", NO_RESTARTS)
     log = project.run / "logs" / "orchestrator.log"
     wait_until(lambda: log.read_text().count("has loaded") == 3, "both replicas")
     services["rollout-1"].kill()
@@ -178,7 +164,7 @@ def test_a_run_lasts_as_long_as_one_replica(launch, project):
     [("worker", "'worker' was lost: it sent no heartbeat"), ("orchestrator", "orchestrator does not answer")],
 )
 def test_a_frozen_service_does_not_hang_the_run(launch, victim, message):
-    run, services = launch()
+    run, services = launch(NO_RESTARTS)
     services[victim].suspend()
     assert run.wait(seconds=25) == 1
     assert message in run.stderr()
@@ -193,7 +179,7 @@ def test_a_frozen_replicas_groups_go_to_the_other(launch, project):
     services["rollout-1"].suspend()
     wait_until(lambda: "its groups go to another server" in run.stderr(), "the lease to end", seconds=15)
     project.wait_for_steps(3)
-    press_ctrl_c(run)
+    run.press_ctrl_c()
     assert run.wait() == 0, run.stderr()
     assert not is_alive(services["rollout-1"])
     steps = project.trace("step")

@@ -76,9 +76,8 @@ def test_workers_come_and_go_and_grpcurl_follows_and_cancels_the_run(start, orch
     project.wait_for_steps(10)
     first.process.terminate()
     assert first.wait(seconds=10) == 0
-    wait_until(lambda: "'first' was lost" in orchestrator.stderr(), "the loss to be noticed")
+    wait_until(lambda: "'first' has left" in orchestrator.stderr(), "its leaving to be noticed")
     assert len(list((project.run / "broadcasts").glob("*.safetensors"))) <= 2
-    assert len(list((project.run / "batches").iterdir())) <= 1
 
     late = start("hone-rollout", "--orchestrator", address, env=one_thread)
     project.wait_for_steps(5)
@@ -91,6 +90,7 @@ def test_workers_come_and_go_and_grpcurl_follows_and_cancels_the_run(start, orch
     assert {(step["staleness"], step["skipped_groups"]) for step in project.trace("step")} == {(0, 0)}
     assert (project.folder / "state" / "journal.sqlite").exists()
     assert (project.run / "adapter" / "adapter_config.json").exists()
+    assert not list(project.run.glob("batches/*"))
 
     trace = project.trace()
     assert start("hone-orchestrator", "--spec", project.spec).wait() == 2
@@ -105,13 +105,29 @@ def test_hone_run_keeps_out_of_a_folder_that_an_orchestrator_uses(hone, orchestr
     assert "in use" in result.stderr
 
 
-def test_a_worker_exits_when_its_orchestrator_dies(start, orchestrate, project):
+@pytest.mark.parametrize("patience", [0, 1])
+def test_a_worker_exits_when_its_orchestrator_stays_dead(start, orchestrate, project, patience):
     orchestrator, address = orchestrate()
-    worker = start("hone-worker", "--orchestrator", address)
+    worker = start("hone-worker", "--orchestrator", address, "--reconnect-seconds", patience)
     project.wait_for_steps(1)
     orchestrator.process.kill()
-    assert worker.wait(seconds=5) == 1
+    assert worker.wait(seconds=20) == 1
     assert f"lost the orchestrator at {address}" in worker.stderr()
+
+
+def test_a_worker_finds_an_orchestrator_that_recovers(start, orchestrate, project):
+    first, address = orchestrate()
+    worker = start("hone-worker", "--orchestrator", address)
+    project.wait_for_steps(5)
+    first.stop()
+    before = project.trace("step")
+    second = start("hone-orchestrator", "--spec", project.spec, "--listen", address, "--recover")
+    project.wait_for_steps(5)
+    second.process.terminate()
+    assert (second.wait(), worker.wait()) == (0, 0)
+    steps = project.trace("step")
+    assert steps[: len(before)] == before
+    assert [step["step"] for step in steps] == list(range(1, len(steps) + 1))
 
 
 def test_a_run_with_no_workers_fails_and_names_the_role(orchestrate):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import time
 
@@ -121,11 +122,19 @@ class Background:
         """The children of `hone run`, by their names in logs/."""
         parent = psutil.Process(self.process.pid)
         self.seen += parent.children(recursive=True)
-        commands = {child: child.cmdline() for child in parent.children()}
-        return {
-            command[command.index("--name") + 1] if "--name" in command else "orchestrator": child
-            for child, command in commands.items()
-        }
+        services = {}
+        for child in parent.children():
+            # One may be ending, or not yet be its own program.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                command = child.cmdline()
+                if "--name" in command:
+                    services[command[command.index("--name") + 1]] = child
+                elif "--spec" in command:
+                    services["orchestrator"] = child
+        return services
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
 
     def wait(self, seconds=60):
         return self.process.wait(seconds)
@@ -145,6 +154,7 @@ class Background:
 
 
 def addresses(log):
-    """The gRPC address and HTTP root that a service logs."""
-    found = wait_until(lambda: re.search(r"gRPC on (\S+), metrics on (\S+)/metrics", log.read_text()), log)
-    return found.groups()
+    """The gRPC address and HTTP root that a service logged last."""
+    return wait_until(lambda: re.findall(r"gRPC on (\S+), metrics on (\S+)/metrics", log.read_text()), log)[
+        -1
+    ]
