@@ -51,7 +51,7 @@ def _describe(message: Any, full_name: str, fields: str, known: Mapping[str, str
             field.proto3_optional, field.oneof_index = True, len(message.oneof_decl)
             message.oneof_decl.add(name=f"_{name}")
         if kind.endswith("{}"):
-            entry = message.nested_type.add(name=f"{name.title()}Entry")
+            entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
             entry.options.map_entry = True
             _describe(entry, f"{full_name}.{entry.name}", f"key:string value:{base}", known)
             field.type, field.type_name = field.TYPE_MESSAGE, f".{full_name}.{entry.name}"

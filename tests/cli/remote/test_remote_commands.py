@@ -35,7 +35,7 @@ def test_a_spec_trains_as_it_does_under_hone_run(service, project):
         project.folder,
         {
             "mine.py": "import os, helpers.text as t\n"
-            "def reward(completions): return [*map(t.score, completions)]\n",
+            "def reward(completions): return [t.score(str(c)) for c in completions]\n",
             "helpers/__init__.py": "",
             "helpers/text.py": "from pathlib import Path\nfrom scale import SCALE\n"
             "GOOD = Path(__file__).with_name('good.txt').read_text()\n"

@@ -139,8 +139,8 @@ def test_every_method_needs_the_token_and_no_file_or_reward_has_it(bin_dir, tmp_
         (service.root / "mine.py").write_text(
             "import os\n"
             "assert os.environ['MINE'] == 'set' and 'HONE_TOKEN' not in os.environ\n"
-            "def reward(completions): return [sum(map(ord, c)) for c in completions]\n"
-            "def loss(advantages): return 0.0, [-a for a in advantages]\n"
+            "def reward(completions): return [sum(map(ord, str(c))) for c in completions]\n"
+            "def loss(trainer_logprobs, advantages): return 0.0, [-a for a in advantages]\n"
         )
         spec = grpo_spec(
             rewards=[{"type": "python", "import_path": "mine.reward"}],
