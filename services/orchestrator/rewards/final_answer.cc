@@ -48,11 +48,14 @@ bool HasWords(std::string_view text) {
 
 // Strips emphasis, quotes, a leading "A:", and closing punctuation and emoji.
 std::string_view Trim(std::string_view text) {
-  static const LazyRE2 kTrimmed = {
-      R"((?s)[\s*_`"':]*(?:A:[\s*]+)?(.*?)[\s*_`"'.,;。\p{So}\x{FE0F}]*)"};
+  // Apart, each reads only its own end of the text.
+  static const LazyRE2 kOpening = {R"([\s*_`"':]*(?:A:[\s*]+)?)"};
+  static const LazyRE2 kClosing = {R"([\s*_`"'.,;。\p{So}\x{FE0F}]*$)"};
   static const LazyRE2 kBraced = {R"(\{+ ?(-?\d[^{}]*?) ?\}+)"};
   static const LazyRE2 kBracketed = {R"(\( ?(-?[\d./]*\d%?) ?\))"};  // (1,200) may be a pair
-  RE2::FullMatch(text, *kTrimmed, &text);
+  RE2::Consume(&text, *kOpening);
+  if (std::string_view end; kClosing->Match(text, 0, text.size(), RE2::UNANCHORED, &end, 1))
+    text.remove_suffix(end.size());
   RE2::FullMatch(text, *kBracketed, &text);
   RE2::FullMatch(text, *kBraced, &text);
   return text;

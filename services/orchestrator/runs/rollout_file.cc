@@ -1,5 +1,7 @@
 #include "services/orchestrator/runs/rollout_file.h"
 
+#include <array>
+#include <charconv>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -66,22 +68,46 @@ Json LineOf(const Group& group, const Sample& sample, bool with_advantage) {
   if (!sample.filter.empty()) line["filter"] = sample.filter;
   line["finish_reason"] = sample.truncated() ? "length" : "stop";
   line["version"] = sample.oldest_version() ? Json(*sample.oldest_version()) : Json();
-  line["token_ids"] = sample.trajectory.token_ids();
-  line["logprobs"] = sample.trajectory.logprobs();
-  if (sample.transcript) AddEpisode(*sample.transcript, line);
+  if (!sample.transcript) return line;
+  line["token_ids"] = line["logprobs"] = Json::array();
+  AddEpisode(*sample.transcript, line);
   return line;
+}
+
+// These finite numbers are most of the file, and a JSON value for each would triple their cost.
+template <typename Number, typename Numbers>
+void AppendArray(std::string_view key, const Numbers& numbers, std::string& object) {
+  absl::StrAppend(&object, ",\"", key, "\":[");
+  std::array<char, 32> digits;
+  for (const Number number : numbers) {
+    const std::string_view text(digits.data(),
+                                std::to_chars(digits.begin(), digits.end(), number).ptr);
+    object += text;
+    if (std::is_floating_point_v<Number> && text.find_first_of(".e") == text.npos) object += ".0";
+    object += ',';
+  }
+  if (!numbers.empty()) object.pop_back();
+  object += ']';
 }
 
 }  // namespace
 
 std::string RolloutLines(std::span<const Group> groups, bool with_advantages) {
+  static const auto& escapes = *new auto(ExtraEscapes());
   std::string lines;
   for (const Group& group : groups) {
     for (const Sample& sample : group.samples) {
-      absl::StrAppend(&lines, DumpJson(LineOf(group, sample, with_advantages)), "\n");
+      lines += absl::StrReplaceAll(DumpJson(LineOf(group, sample, with_advantages)), escapes);
+      if (!sample.transcript) {
+        lines.pop_back();
+        AppendArray<int32_t>("token_ids", sample.trajectory.token_ids(), lines);
+        AppendArray<double>("logprobs", sample.trajectory.logprobs(), lines);
+        lines += '}';
+      }
+      lines += '\n';
     }
   }
-  return absl::StrReplaceAll(lines, ExtraEscapes());
+  return lines;
 }
 
 }  // namespace hone
