@@ -1,6 +1,5 @@
 #include "common/weights/weight_transport.h"
 
-#include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/kernels/device_queue.h"
 #include "common/weights/safetensors.h"
@@ -66,10 +65,10 @@ absl::StatusOr<v1::PublishedWeights> PublishWeights(const NamedTensors& tensors,
     published.set_in_process(true);
     return published;
   }
-  // A trainer that has lost its lease must not write over its successor's.
+  // A trainer that has lost its lease must not write over its successor's. Nor does it make the
+  // folder, which the orchestrator removes when the run ends.
   const std::filesystem::path file =
       folder / absl::StrCat("step_", version.step(), ".epoch_", version.epoch(), ".safetensors");
-  HONE_RETURN_IF_ERROR(MakeFolders(folder));
   HONE_RETURN_IF_ERROR(WriteSafetensors(tensors, file));
   published.set_snapshot_path(file.string());
   return published;

@@ -39,7 +39,8 @@ def message(kind, /, **fields):
 
 
 def run_spec(model, folder, lora=(), **settings):
-    """As the orchestrator would resolve it."""
+    """As the orchestrator would resolve it. Like that, it makes the folder for snapshots."""
+    (folder / "broadcasts").mkdir(parents=True, exist_ok=True)
     adapter = {"rank": 4, "target_modules": ["all-linear"], **dict(lora or ())}
     return {
         "device": f"DEVICE_{DEVICE.upper()}",

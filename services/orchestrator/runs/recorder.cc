@@ -72,7 +72,9 @@ absl::StatusOr<StartPoint> Recorder::Begin(const Fingerprints& inputs, StartMode
   has_begun_ = true;
   recorded_step_ = start.recorded_step;
   if (resume) HONE_RETURN_IF_ERROR(Recall(start));
-  if (Samples(spec_)) HONE_RETURN_IF_ERROR(MakeFolders(folder_.rollouts()));
+  if (!Samples(spec_)) return start;
+  HONE_RETURN_IF_ERROR(MakeFolders(folder_.rollouts()));
+  HONE_RETURN_IF_ERROR(MakeFolders(folder_.broadcasts()));
   return start;
 }
 
@@ -180,9 +182,9 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary, const v1::Bat
   }
   metrics_.Counter("hone_run_replayed_steps_total", "Steps taken again in a recovery.")
       .Increment(is_new ? 0 : 1);
+  if (is_new) HONE_RETURN_IF_ERROR(trace_->Step(summary));
   if (pinger_) pinger_->Ping();
   if (!is_new) return absl::OkStatus();
-  HONE_RETURN_IF_ERROR(trace_->Step(summary));
   recorded_step_ = summary.step();
   trained_tokens_ += summary.trained_tokens();
   ExportStep(summary, TrainsOnSamples(spec_), metrics_);

@@ -1,7 +1,6 @@
 #include "services/trainer/checkpoint/state_files.h"
 
 #include "common/artifacts/checkpoint.h"
-#include "common/base/files.h"
 #include "common/base/progress.h"
 #include "common/base/status.h"
 #include "common/hub/peft_folder.h"
@@ -10,6 +9,14 @@
 
 namespace hone {
 namespace {
+
+// Not its parents: the orchestrator removes a checkpoint that it has given up on.
+absl::Status MakeSubfolder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directory(path, error);
+  return error ? absl::ErrnoToStatus(error.value(), "cannot make " + path.string())
+               : absl::OkStatus();
+}
 
 absl::Status Overwrite(const NamedTensors& tensors, const TensorSource& source) {
   for (const auto& [name, tensor] : tensors) {
@@ -26,13 +33,13 @@ absl::Status WriteState(const TrainerState& state, const BaseModel& base, const 
                         const std::filesystem::path& checkpoint) {
   const CheckpointFolder folder(checkpoint);
   const TrainedWeights weights = {base, spec, SourceOf(state.weights)};
-  HONE_RETURN_IF_ERROR(MakeFolders(folder.weights()));
+  HONE_RETURN_IF_ERROR(MakeSubfolder(folder.weights()));
   HONE_RETURN_IF_ERROR(
       spec.ckpt().skip_gather_master_weights()
           ? WriteSafetensors(state.weights, folder.weights() / kBareWeights)
           : SaveTrained(weights, state.weights.begin()->second.scalar_type(), folder.weights()));
   if (spec.ckpt().weights().save_merged() && !spec.ckpt().skip_gather_master_weights()) {
-    HONE_RETURN_IF_ERROR(MakeFolders(folder.merged()));
+    HONE_RETURN_IF_ERROR(MakeSubfolder(folder.merged()));
     HONE_RETURN_IF_ERROR(SaveMerged(weights, at::kFloat, folder.merged()));
   }
   return state.optimizer.empty() ? absl::OkStatus()
