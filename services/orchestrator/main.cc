@@ -122,8 +122,7 @@ absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals&
 absl::StatusOr<int> ServeRuns(const ServiceFlags& flags, Options options, Signals& signals) {
   HONE_ASSIGN_OR_RETURN(const std::unique_ptr<Journal> journal, Journal::Open(options.state_dir));
   const fs::path state_dir = fs::canonical(options.state_dir);
-  const Trust trust = {options.data_root.empty() ? fs::path() : fs::canonical(options.data_root),
-                       state_dir / "uploads", options.allow_code};
+  const Trust trust = {options.data_root, state_dir / "uploads", options.allow_code};
   options.run.submitted = true;
   options.pool.tenants = static_cast<int32_t>(options.max_concurrent_runs);
   Metrics metrics;

@@ -74,11 +74,66 @@ def test_a_run_killed_again_and_again_ends_with_the_same_bytes(hone, start, proj
 
     rng = random.Random(0)
     for steps in (1, 5, 12, 25, 40):
-        kill_one_process(start("hone", "run", project.spec), project, steps, rng)
+        kill_one_process(start("hone", "run", project.spec, "--max-restarts", "0"), project, steps, rng)
     run(hone, project)
     assert max(project.trace("run_start")[0]["resumed"]) > 0
     assert (weights(project.run), history(project)) == expected
     assert not list(project.run.glob("checkpoints/.*"))
+
+
+def kill_all_after(start, project, steps, *arguments):
+    """Returns the trace's steps, whose times show whether they were taken again."""
+    hone_run = start("hone", "run", project.spec, *arguments)
+    wait_until(lambda: len(project.trace("step")) >= steps, "steps")
+    hone_run.services()
+    hone_run.stop()
+    wait_until(lambda: not hone_run.leftovers(), "the services to end")
+    return project.trace("step")
+
+
+def test_a_rerun_replays_what_no_checkpoint_holds_unless_the_spec_changed(hone, start, project):
+    project.endless()
+    project.settings["rollout"]["max_staleness"] = 2
+    project.save()
+    before = kill_all_after(start, project, 10)
+    rollouts = project.rollouts("step_10")
+    after = kill_all_after(start, project, len(before) + 3, "placement=split")
+    assert after[: len(before)] == before
+    assert project.rollouts("step_10") == rollouts
+    assert f"replaying steps 1 to {len(before)}" in (project.run / "logs" / "orchestrator.log").read_text()
+
+    run(hone, project, "--resume", "optim.lr=0.1", "max_steps=2")
+    assert [step["lr"] for step in project.trace("step")] == [0.1, 0.1]
+    assert (project.run / "steps.old-1" / "step_10.jsonl").exists()
+    assert not (project.run / "batches").exists()
+
+
+def test_batches_are_kept_back_to_the_oldest_checkpoint(start, project):
+    project.endless()
+    kill_all_after(start, project, 40, "ckpt.interval=5")
+    kept = sorted(int(path.stem[5:]) for path in project.run.glob("batches/*.binpb"))
+    assert kept == list(range(kept[0], kept[-1] + 1))
+    assert 1 < kept[0] <= project.checkpoints()[-2] + 1
+
+
+@exact
+def test_a_recovery_does_not_go_back_or_skip_a_second_time(hone, start, project):
+    project.supervised(max_steps=4, ckpt={"interval": 2})
+    run(hone, project)
+    shutil.copytree(project.run, project.folder / "four")
+    going_back = ("--resume", "max_steps=300", "ckpt.resume_step=2", "ckpt.skip_optimizer=true")
+    for interval in (20, 1000):  # with a later checkpoint, and with none
+        expected = left_alone(hone, project, *going_back, f"ckpt.interval={interval}")
+        shutil.copytree(project.folder / "four", project.run)
+        hone_run = start("hone", "run", project.spec, *going_back, f"ckpt.interval={interval}")
+        for name, steps in (("trainer", 50), ("orchestrator", 100)):
+            wait_until(lambda steps=steps: len(project.trace("step")) >= steps, "steps")
+            hone_run.services()[name].kill()
+        assert hone_run.wait() == 0, hone_run.stderr()
+        assert (weights(project.run), history(project)) == expected
+        assert not (project.run / "steps.old-2").exists()
+        shutil.rmtree(project.run)
+        shutil.copytree(project.folder / "four", project.run)
 
 
 @exact

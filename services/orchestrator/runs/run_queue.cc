@@ -81,8 +81,9 @@ int64_t RunQueue::Tend() {
 absl::StatusOr<v1::RunSpec> RunQueue::ReadSpec(const std::string& run_id) const {
   HONE_ASSIGN_OR_RETURN(const std::optional<JournalledRun> run,
                         RunJournal(journal_.database(), run_id).Read());
-  HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, ParseSpec(run.value_or(JournalledRun()).spec_yaml,
-                                                    RunFolder(folder_ / run_id).spec()));
+  v1::RunSpec spec;
+  HONE_RETURN_IF_ERROR(
+      ReadAsWritten(run.value_or(JournalledRun()).spec_yaml, "the stored spec", {}, spec));
   HONE_RETURN_IF_ERROR(Resolve(spec));
   return spec;
 }

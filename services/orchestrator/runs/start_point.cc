@@ -167,10 +167,10 @@ RunPosition StartPoint::Frontier() const {
 }
 
 bool IsSameRun(const JournalledRun& earlier, const v1::RunSpec& spec) {
-  absl::StatusOr<v1::RunSpec> before =
-      ParseSpec(earlier.spec_yaml, RunFolder(spec.output_dir()).spec());
-  return before.ok() && Resolve(*before).ok() && HaveSameLength(*before, spec) &&
-         ChangesThatMatter(*before, spec, /*steps_done=*/0).empty();
+  v1::RunSpec before;
+  return ReadAsWritten(earlier.spec_yaml, "the stored spec", {}, before).ok() &&
+         Resolve(before).ok() && HaveSameLength(before, spec) &&
+         ChangesThatMatter(before, spec, /*steps_done=*/0).empty();
 }
 
 absl::StatusOr<StartPoint> ChooseStartPoint(const v1::RunSpec& spec, const Fingerprints& inputs,

@@ -126,16 +126,19 @@ bool Placement::AddOneServer() {
   return true;
 }
 
-std::vector<Placement::Move> Placement::Rebalance() {
-  while (AddOneServer()) {
-  }
-  // Later runs join no busy trainer while an earlier one waits, or it might wait for ever.
+// Later runs join no busy trainer while an earlier one waits, or it might wait for ever.
+bool Placement::AddOneTrainer() {
   bool may_share = true;
   for (const auto& [run, claim] : runs_) {
     if (!claim.needs.trainer || claim.had_trainer) continue;
-    if (!FindTrainer(run, may_share)) may_share = false;
-    while (AddOneServer()) {
-    }
+    if (FindTrainer(run, may_share)) return true;
+    may_share = false;
+  }
+  return false;
+}
+
+std::vector<Placement::Move> Placement::Rebalance() {
+  while (AddOneServer() || AddOneTrainer()) {
   }
   return std::exchange(moves_, {});
 }

@@ -76,6 +76,7 @@ class Placement {
   bool CanSpare(int64_t server, const Claim& claim) const;
   std::optional<int64_t> FindServer(const Claim& claim) const;
   bool FindTrainer(int64_t run, bool may_share);
+  bool AddOneTrainer();
   bool AddOneServer();
   void Join(int64_t run, int64_t worker);
   void Leave(int64_t run, int64_t worker);

@@ -27,7 +27,17 @@ TEST(Address, IsLoopbackOrRefused) {
 
 class WorkerLinkTest : public testing::Test {
  protected:
-  ~WorkerLinkTest() override { pool_.Close(); }
+  WorkerLinkTest() {
+    pool_.Open([](int64_t) { return 1; });
+  }
+  ~WorkerLinkTest() override { pool_.Close(absl::OkStatus()); }
+
+  void Enlist(v1::WorkerRole role) {
+    const bool trains = role == v1::WORKER_ROLE_TRAINER;
+    crew_.reset();
+    crew_ = pool_.Enlist({.needs = {.trainer = trains, .servers = !trains},
+                          .on_news = [this](WorkerNews news) { news_.Push(std::move(news)); }});
+  }
 
   absl::StatusOr<std::unique_ptr<ConnectedLink>> Connect(v1::WorkerRole role) {
     v1::RegisterRequest request;
@@ -39,7 +49,9 @@ class WorkerLinkTest : public testing::Test {
   }
 
   std::unique_ptr<ConnectedLink> Join(v1::WorkerRole role = v1::WORKER_ROLE_ROLLOUT) {
+    Enlist(role);
     auto link = Connect(role).value();
+    EXPECT_EQ(news_.Pop(kWait).value().kind, WorkerNews::Kind::kJoined);
     EXPECT_TRUE(link->Receive(kWait).value().value().has_load_run());
     return link;
   }
@@ -47,8 +59,10 @@ class WorkerLinkTest : public testing::Test {
   Metrics metrics_;
   Mailbox<WorkerNews> news_;
   Mailbox<absl::Status> endings_;
-  WorkerPool pool_{v1::LoadRun(), /*lease_seconds=*/1, metrics_,
-                   [this](WorkerNews news) { news_.Push(std::move(news)); }};
+  Mailbox<std::vector<std::string>> names_;
+  WorkerPool pool_{{.lease_seconds = 1, .on_names = [this](auto names) { names_.Push(names); }},
+                   metrics_};
+  std::unique_ptr<WorkerPool::Crew> crew_;
   std::shared_ptr<grpc::Service> service_ = MakeWorkerService(pool_);
   std::unique_ptr<ServiceServer> server_ =
       ServiceServer::Start({.listen = {"127.0.0.1"}, .metrics_listen = {"127.0.0.1"}}, metrics_,
@@ -63,7 +77,7 @@ TEST_F(WorkerLinkTest, CarriesLargeMessagesInOrderAndEndsCleanly) {
     v1::WorkerCommand command;
     command.mutable_start_group()->set_group_id(id);
     if (id == 3) command.mutable_start_group()->mutable_prompt_ids()->Resize(3'000'000, 100'000);
-    pool_.Send(link->lease_epoch(), std::move(command));
+    crew_->Send(link->lease_epoch(), std::move(command));
   }
   for (int id = 0; id < 100; ++id) {
     ASSERT_EQ(link->Receive(kWait).value().value().start_group().group_id(), id);
@@ -73,7 +87,7 @@ TEST_F(WorkerLinkTest, CarriesLargeMessagesInOrderAndEndsCleanly) {
   ASSERT_TRUE(link->Send({}, event).ok());
   EXPECT_EQ(news_.Pop(kWait).value().event.group_finished().trajectories(0).logprobs_size(),
             3'000'000);
-  pool_.Close();
+  pool_.Close(absl::OkStatus());
   EXPECT_TRUE(absl::IsOutOfRange(link->Receive(kWait).status()));
   EXPECT_TRUE(absl::IsOutOfRange(link->Send({}, {})));
   EXPECT_TRUE(absl::IsOutOfRange(endings_.Pop(kWait).value()));
@@ -85,17 +99,15 @@ TEST_F(WorkerLinkTest, OnlyASilentWorkerLosesItsLease) {
   request.set_role(v1::WORKER_ROLE_ROLLOUT);
   request.set_name("silent");
   request.set_address("127.0.0.1:1");
-  const int64_t silent = pool_.Register(request).value().lease_epoch();
-  EXPECT_FALSE(news_.Pop(absl::Seconds(1.2)));
-  pool_.ExpireLeases();
-  EXPECT_EQ(news_.Pop(kWait).value().worker.name, "silent");
-  EXPECT_FALSE(news_.Pop(absl::ZeroDuration()));
-  EXPECT_TRUE(absl::IsFailedPrecondition(pool_.Heartbeat(silent)));
+  v1::HeartbeatRequest late;
+  late.set_lease_epoch(pool_.Register(request).value().lease_epoch());
+  for (const size_t count : {1, 2, 1}) EXPECT_EQ(names_.Pop(kWait).value().size(), count);
+  EXPECT_FALSE(news_.Pop(absl::Milliseconds(500)));
+  EXPECT_TRUE(absl::IsFailedPrecondition(pool_.Heartbeat(late)));
 }
 
 TEST_F(WorkerLinkTest, AFailureArrivesOnceAndFreesTheTrainersPlace) {
   const auto link = Join(v1::WORKER_ROLE_TRAINER);
-  EXPECT_THAT(Connect(v1::WORKER_ROLE_TRAINER).status().message(), HasSubstr("already has"));
   link->ReportFailure(absl::InvalidArgumentError(std::string(50'000, 'x')));
   const v1::WorkerFailure failure = news_.Pop(kWait).value().event.failure();
   EXPECT_TRUE(failure.bad_input());

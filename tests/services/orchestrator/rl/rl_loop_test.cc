@@ -41,10 +41,11 @@ struct Notes final : RunRecord {
     return absl::OkStatus();
   }
   absl::Status BatchShipped(int64_t, std::span<const Group>) override { return absl::OkStatus(); }
-  absl::Status StepTrained(const v1::StepSummary& summary, const v1::WeightVersion&) override {
+  absl::Status StepTrained(const v1::StepSummary& summary, const v1::BatchTrained&) override {
     EXPECT_EQ(summary.step(), ++steps);
     return absl::OkStatus();
   }
+  absl::Status BatchKept(const KeptBatch&) override { return absl::OkStatus(); }
   absl::Status RowsBatched(int64_t, int64_t) override { return absl::InternalError("not in RL"); }
   absl::Status Evaluated(const v1::Evaluation& evaluation) override {
     evaluated.push_back(evaluation.step());
