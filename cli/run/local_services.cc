@@ -57,7 +57,9 @@ absl::StatusOr<Address> LocalServices::StartOrchestrator(const LocalOptions& opt
                    .stdout_descriptor = pipe_ends[1]};
   if (options.max_restarts == 0) launch.arguments.emplace_back("--rejoin-seconds=0");
   if (options.resume) launch.arguments.emplace_back("--resume");
-  if (options.recover) launch.arguments.emplace_back("--recover");
+  if (options.recover) {
+    launch.arguments.insert(launch.arguments.end(), {"--recover", "--cancel-on-signal"});
+  }
   if (options.discard_result) launch.arguments.emplace_back("--discard-result");
   if (options.evaluate) launch.arguments.emplace_back("--evaluate");
   const absl::Status started = StartService(std::string(kOrchestratorName), std::move(launch));

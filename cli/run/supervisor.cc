@@ -130,7 +130,7 @@ class Supervisor {
   void On(const v1::Run& run) {
     run_ = run;
     last_step_ = run.has_last_step() ? run.last_step().step() : last_step_;
-    has_begun_ |= run.state() == v1::RUN_STATE_RUNNING;
+    has_begun_ |= run.state() == v1::RUN_STATE_RUNNING || run.has_resumed_step();
     now_.roll_call.Note(run);
     progress_.Show(run);
   }

@@ -34,6 +34,7 @@ struct Options {
   bool allow_code = false;
   bool resume = false;
   bool recover = false;
+  bool cancel_on_signal = false;
   RunOptions run;
   PoolOptions pool;
 };
@@ -51,6 +52,9 @@ std::jthread HandleSignals(Signals& signals, std::function<void()> handler) {
 absl::Status CheckFlags(const Options& options) {
   const RunOptions& run = options.run;
   if (options.pool.stall_seconds <= 0) return BadInput("--stall-seconds must be above 0");
+  if (options.cancel_on_signal && !options.recover) {
+    return BadInput("--cancel-on-signal needs --recover");
+  }
   if (!options.spec_file.empty()) {
     if (options.resume && options.recover) return BadInput("give --resume or --recover, not both");
     if (options.data_root.empty() && !options.allow_code && options.max_concurrent_runs == 1)
@@ -78,8 +82,14 @@ absl::Status CheckFlags(const Options& options) {
 }
 
 // Every worker must load the same snapshot, even if the hub's branch moves meanwhile.
-absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file) {
+absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file, bool recovers) {
   HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, LoadSpec(file));
+  if (recovers && spec.model().revision().empty()) {
+    const v1::ModelSpec began =
+        LoadSpec(RunFolder(spec.output_dir()).spec()).value_or(spec).model();
+    if (began.has_revision() && began.name() == spec.model().name())
+      spec.mutable_model()->set_revision(began.revision());
+  }
   HONE_ASSIGN_OR_RETURN(
       const ModelFolder model,
       FetchModel(spec.model().name(), spec.model().revision(), ModelFiles::kMetadata));
@@ -89,7 +99,7 @@ absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file) {
 
 // Returns the exit status.
 absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals& signals) {
-  HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadPinnedSpec(options.spec_file));
+  HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadPinnedSpec(options.spec_file, options.recover));
   const StartMode mode = options.recover  ? StartMode::kRecover
                          : options.resume ? StartMode::kResume
                                           : StartMode::kFresh;
@@ -112,7 +122,10 @@ absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals&
       ServiceServer::Start(flags, metrics, {worker_service.get(), run_service.get()}));
   std::cout << server->address().ToString() << std::endl;
 
-  const std::jthread handler = HandleSignals(signals, [&] { single.RequestCancel(); });
+  const std::jthread handler = HandleSignals(signals, [&] {
+    // A supervisor's restart, or a reboot, is no wish to end the run.
+    options.recover && !options.cancel_on_signal ? single.Suspend() : single.RequestCancel();
+  });
   const v1::Run run = single.Execute(options.run, pool, metrics);
   server->Shutdown(kShutdownGrace);
   if (!run.has_error()) return 0;
@@ -174,6 +187,8 @@ int Main(int argc, char** argv) {
        {"--full-disk-seconds", "How long a run waits for room on the disk", &run.full_disk_seconds},
        {"--resume", "Go on from the run's checkpoint, whatever its spec was", &options.resume},
        {"--recover", "Go on as if the last orchestrator had not died", &options.recover},
+       {"--cancel-on-signal", "With --recover: end the run on a stop signal",
+        &options.cancel_on_signal},
        {"--evaluate", "Run the spec's evaluation once, with no trainer", &run.evaluate},
        {"--discard-result", "Write no adapter or model, as in a benchmark", &run.discard_result}});
   StartLogging("hone-orchestrator", flags.log);

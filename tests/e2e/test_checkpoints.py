@@ -121,12 +121,12 @@ def test_a_recovery_does_not_go_back_or_skip_a_second_time(hone, start, project)
     project.supervised(max_steps=4, ckpt={"interval": 2})
     run(hone, project)
     shutil.copytree(project.run, project.folder / "four")
-    going_back = ("--resume", "max_steps=300", "ckpt.resume_step=2", "ckpt.skip_optimizer=true")
+    going_back = ("--resume", "max_steps=200", "ckpt.resume_step=2", "ckpt.skip_optimizer=true")
     for interval in (20, 1000):  # with a later checkpoint, and with none
         expected = left_alone(hone, project, *going_back, f"ckpt.interval={interval}")
         shutil.copytree(project.folder / "four", project.run)
         hone_run = start("hone", "run", project.spec, *going_back, f"ckpt.interval={interval}")
-        for name, steps in (("trainer", 50), ("orchestrator", 100)):
+        for name, steps in (("trainer", 25), ("orchestrator", 50)):
             wait_until(lambda steps=steps: len(project.trace("step")) >= steps, "steps")
             hone_run.services()[name].kill()
         assert hone_run.wait() == 0, hone_run.stderr()
@@ -134,6 +134,37 @@ def test_a_recovery_does_not_go_back_or_skip_a_second_time(hone, start, project)
         assert not (project.run / "steps.old-2").exists()
         shutil.rmtree(project.run)
         shutil.copytree(project.folder / "four", project.run)
+
+
+def test_a_run_that_saves_only_weights_keeps_the_checkpoint_that_it_began_from(hone, start, project):
+    project.supervised(max_steps=3, ckpt={"interval": 5, "weights_only": True})
+    run(hone, project)
+    hone_run = start("hone", "run", project.spec, "max_steps=1000000", "ckpt.skip_optimizer=true")
+    wait_until(lambda: project.checkpoints()[-1] >= 15, "three checkpoints")
+    hone_run.services()["trainer"].kill()
+    wait_until(lambda: "the replay of steps 4 to" in hone_run.stderr(), "the replay")
+    project.wait_for_steps(5)
+
+
+def test_a_supervised_orchestrator_outlives_sigterm_and_refuses_another_spec(start, project):
+    project.endless()
+    orchestrator = start("hone-orchestrator", "--spec", project.spec, "--recover")
+    address = wait_until(orchestrator.out.read_text, "the address").strip()
+    again = ("hone-orchestrator", "--spec", project.spec, "--recover", "--listen", address)
+    start("hone-worker", "--orchestrator", address)
+    for _ in range(2):
+        project.wait_for_steps(3)
+        orchestrator.process.terminate()
+        assert orchestrator.wait() == 0
+        assert project.checkpoints()[-1] == len(project.trace("step"))
+        assert not project.trace("run_finish")
+        orchestrator = start(*again)
+    orchestrator.stop()
+    project.settings["seed"] = 7
+    project.save()
+    changed = start(*again)
+    assert changed.wait() == 2
+    assert "the spec has changed" in changed.stderr()
 
 
 @exact

@@ -45,6 +45,7 @@ struct AttemptEnd {
   v1::RunState state = v1::RUN_STATE_FAILED;  // if it is final
   std::optional<v1::RunError> error;
   std::optional<int64_t> crashed_step;  // that the worker may have been lost to; 0 is the loading
+  bool shared = false;                  // with other runs, whose work may be to blame
 };
 
 v1::RunError ToRunError(const absl::Status& status);

@@ -11,7 +11,8 @@ using Cause = AttemptEnd::Cause;
 
 // It covers the step that the trainer may be in.
 constexpr double kExportSeconds = 900;
-constexpr int64_t kLastServersToLose = 5;
+// With nothing sampled in between, that many count as a crash of the step.
+constexpr int64_t kServersToLose = 3;
 
 }  // namespace
 
@@ -30,7 +31,7 @@ void RunDriver::OnLost(const WorkerNews& news) {
       IsDiskFull(failure.message())) {
     return Abort(AttemptEnd::Failure(error));
   }
-  AttemptEnd end = {.cause = Cause::kWorkerLost, .error = error};
+  AttemptEnd end = {.cause = Cause::kWorkerLost, .error = error, .shared = news.shared};
   if (news.suspected) end.crashed_step = trainer_ ? loop_->version() + 1 : 0;
   Abort(std::move(end));
 }
@@ -42,19 +43,17 @@ void RunDriver::OnServerLost(const WorkerNews& news, const v1::RunError& error) 
   RemoveServer(news.worker, error);
   if (end_) return;
   if (failure.bad_input()) return Fail(error);
-  if (roster_.LacksServer() && failure.run_only()) {
-    // Only a new attempt can have that server again.
-    if (!failure.transient() || IsDiskFull(failure.message())) return Fail(error);
-    return Abort(
-        {.cause = Cause::kWorkerLost, .error = error, .crashed_step = loop_->version() + 1});
+  if (roster_.LacksServer() && failure.run_only() && !failure.transient()) return Fail(error);
+  server_failed_ |= failure.run_only();
+  const bool servers_return = options_.rejoin_seconds > 0 || options_.submitted;
+  if (std::exchange(sampled_at_loss_, sampler_.sampled_count()) != sampler_.sampled_count())
+    servers_lost_ = 0;
+  servers_lost_ += news.suspected && had_work ? 1 : 0;
+  if (servers_return &&
+      (servers_lost_ >= kServersToLose || (server_failed_ && roster_.LacksServer()))) {
+    return HandOver({.error = error, .crashed_step = loop_->version() + 1, .shared = news.shared});
   }
-  if (roster_.LacksServer() && news.suspected && had_work &&
-      ++last_servers_lost_ >= kLastServersToLose) {
-    return Fail(Blame(news.worker, absl::StrCat("was lost, like ", kLastServersToLose - 1,
-                                                " before it, with nothing sampled in between: ",
-                                                failure.message())));
-  }
-  if (!roster_.LacksServer() || options_.rejoin_seconds > 0 || options_.submitted) {
+  if (!roster_.LacksServer() || servers_return) {
     recorder_.Warn(absl::StrCat(error.message(), "; its groups go to another server"));
   }
 }
@@ -70,7 +69,9 @@ void RunDriver::ReleaseDrainedServers() {
     if (sampler_.schedule().IsBusy(lease)) continue;
     const Worker server = roster_.at(lease);
     crew_.Release(lease);
-    RemoveServer(server, Blame(server, "was told to stop"));
+    const v1::RunError why = Blame(server, "was told to stop");
+    RemoveServer(server, why);
+    if (server_failed_ && roster_.LacksServer()) HandOver({.error = why});
   }
 }
 
@@ -91,7 +92,7 @@ void RunDriver::ObeyWishes() {
       return Finish(v1::RUN_STATE_CANCELLED);
     }
   }
-  if (wishes_.suspend) HandOver(std::nullopt);
+  if (wishes_.suspend) HandOver({});
 }
 
 void RunDriver::CheckDeadlines() {
@@ -140,9 +141,10 @@ void RunDriver::Fail(v1::RunError error) {
   if (!was_ending) Finish(v1::RUN_STATE_FAILED);
 }
 
-void RunDriver::HandOver(std::optional<v1::RunError> why) {
+void RunDriver::HandOver(AttemptEnd end) {
   if (end_) return;
-  Halt({.cause = Cause::kHandedOver, .error = std::move(why)});
+  end.cause = Cause::kHandedOver;
+  Halt(std::move(end));
   if (failed_steps_in_a_row_ == 0) SaveIfDue(/*is_last=*/true);
 }
 

@@ -14,6 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr double kMostSecondsBetween = 600;
+// It doubles from there. Otherwise faults every few minutes would leave a run with no checkpoint.
+constexpr double kSecondsAfterFault = 60;
 
 // Of two equal scores the earlier wins, so that a flat curve saves nothing more.
 std::vector<int64_t> Best(const std::set<int64_t>& steps, const Scores& scores, size_t count) {
@@ -41,18 +43,21 @@ std::set<int64_t> StepsToKeep(const std::set<int64_t>& steps, const Scores& scor
 }  // namespace
 
 Checkpointer::Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, const Scores& scores,
-                           int64_t first_step)
+                           int64_t first_step, bool recovers)
     : spec_(spec),
       inputs_(inputs),
       scores_(scores),
       folder_(CheckpointsOf(spec)),
-      last_begun_(first_step) {
+      last_begun_(first_step),
+      most_seconds_between_(recovers ? kSecondsAfterFault : kMostSecondsBetween) {
   for (const auto& [step, checkpoint] : ListCheckpoints(folder_)) {
     committed_.insert(step);
     last_begun_ = std::max(last_begun_, step);
     if (IsMultiple(step, LoadSpec(checkpoint.spec()).value_or(spec).ckpt().keep_interval()))
       pinned_.insert(step);
   }
+  // Later ones will lack the optimizer's state, so a recovery needs this one.
+  if (spec.ckpt().weights_only() && committed_.contains(first_step)) pinned_.insert(first_step);
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
     const std::string name = entry.path().filename();
@@ -63,7 +68,7 @@ Checkpointer::Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, con
 bool Checkpointer::IsDue(int64_t step, bool is_last) const {
   const v1::CheckpointSpec& ckpt = spec_.ckpt();
   if (!ckpt.enabled() || step <= last_begun_) return false;
-  if (is_last || since_last_.seconds() >= kMostSecondsBetween ||
+  if (is_last || since_last_.seconds() >= most_seconds_between_ ||
       IsMultiple(step, ckpt.interval()) || IsMultiple(step, ckpt.keep_interval())) {
     return true;
   }
@@ -78,6 +83,7 @@ absl::StatusOr<v1::SaveCheckpoint> Checkpointer::Begin(int64_t step,
                                                        std::optional<RunPosition> position,
                                                        int64_t trainer_epoch) {
   since_last_.Lap();
+  most_seconds_between_ = std::min(2 * most_seconds_between_, kMostSecondsBetween);
   // A trainer that was given up for lost may yet wake, and write to the folder that it was given.
   const fs::path partial =
       PartialPath(absl::StrCat(CheckpointPath(folder_, step).string(), ".", trainer_epoch));

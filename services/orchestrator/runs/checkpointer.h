@@ -21,7 +21,7 @@ class Checkpointer {
  public:
   // The arguments must outlive it. `first_step` is the one that the run goes on from.
   Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, const Scores& scores,
-               int64_t first_step);
+               int64_t first_step, bool recovers);
 
   bool IsDue(int64_t step, bool is_last) const;
   // Makes the folder for the trainer to fill. `position` is absent for a step still being trained.
@@ -56,6 +56,7 @@ class Checkpointer {
   std::deque<Pending> pending_;
   int64_t last_begun_;
   Stopwatch since_last_;
+  double most_seconds_between_;
 };
 
 }  // namespace hone

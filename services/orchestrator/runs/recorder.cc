@@ -42,7 +42,6 @@ Recorder::Recorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journ
 }
 
 absl::StatusOr<StartPoint> Recorder::Begin(const Fingerprints& inputs, StartMode mode) {
-  trace_.reset();
   // The spec of a run that is there is replaced only once this one is sure to begin.
   const std::string yaml = SpecToYaml(spec_);
   HONE_RETURN_IF_ERROR(folder_.Create(ReadFile(folder_.spec()).value_or(yaml)));
@@ -63,12 +62,10 @@ absl::StatusOr<StartPoint> Recorder::Begin(const Fingerprints& inputs, StartMode
     resume = {start.position.step,
               start.continues || start.recorded_step > 0 ? start.recorded_step : -1};
   }
-  HONE_ASSIGN_OR_RETURN(TraceWriter trace,
-                        TraceWriter::Start(folder_.trace(), spec_, inputs, resume));
+  HONE_ASSIGN_OR_RETURN(trace_, TraceWriter::Start(folder_.trace(), spec_, inputs, resume));
   HONE_RETURN_IF_ERROR(
       journal_.Begin({yaml, start.continues ? std::nullopt : std::optional<RunOrigin>(start),
                       start.position.step, start.Frontier(), start.recovers}));
-  trace_ = std::move(trace);
   has_begun_ = true;
   recorded_step_ = start.recorded_step;
   if (resume) HONE_RETURN_IF_ERROR(Recall(start));

@@ -38,7 +38,7 @@ RunDriver::RunDriver(const RunParts& parts, int64_t attempt,
       recorder_(parts.recorder),
       status_(parts.status),
       roster_(options_, Samples(spec_), loss),
-      checkpointer_(spec_, inputs_, recorder_.scores(), start_.position.step),
+      checkpointer_(spec_, inputs_, recorder_.scores(), start_.position.step, start_.recovers),
       sampler_(
           spec_, inputs_,
           {std::bind_front(&WorkerPool::Crew::Send, &crew_),
@@ -104,15 +104,13 @@ absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
   const bool from_trainer = trainer_ && trainer_->lease == worker.lease;
   if (event.has_run_loaded()) return OnLoaded(worker, event.run_loaded());
   if (event.has_draining() && worker.trains()) {
-    HandOver(Blame(worker, "was told to stop"));
+    HandOver({.error = Blame(worker, "was told to stop")});
   } else if (event.has_draining()) {
     roster_.Drain(worker.lease);
     sampler_.DrainServer(worker.lease);
   } else if (event.has_group_finished()) {
-    last_servers_lost_ = 0;
     return sampler_.OnGroupFinished(worker.lease, std::move(*event.mutable_group_finished()));
   } else if (event.has_turn_finished()) {
-    last_servers_lost_ = 0;
     return sampler_.OnTurnFinished(worker.lease, event.turn_finished());
   } else if (event.has_weights_updated()) {
     sampler_.OnWeightsUpdated(worker.lease, event.weights_updated());

@@ -63,7 +63,7 @@ class RunDriver {
   void Finish(v1::RunState state);
   void Fail(v1::RunError error);
   // With a checkpoint, for another attempt to go on from.
-  void HandOver(std::optional<v1::RunError> why);
+  void HandOver(AttemptEnd end);
   // With nothing more from the trainer.
   void Abort(AttemptEnd end);
   absl::Status OnExported(const v1::ResultExported& exported);
@@ -87,7 +87,9 @@ class RunDriver {
   std::optional<Worker> trainer_;  // once it is ready for a batch
   bool running_ = false;
   int64_t failed_steps_in_a_row_ = 0;  // whose gradient was not finite
-  int64_t last_servers_lost_ = 0;      // since anything was sampled
+  int64_t servers_lost_ = 0;           // since the sampler's count was the next one
+  int64_t sampled_at_loss_ = 0;
+  bool server_failed_ = false;  // one that lives on, and that only a new attempt can have again
 
   std::optional<std::pair<v1::RunState, std::string>> shown_;  // with what it waits for
   bool roster_changed_ = true;

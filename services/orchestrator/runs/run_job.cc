@@ -16,6 +16,8 @@ using Cause = AttemptEnd::Cause;
 // Workers lost with no new step in between: on one step, and on any.
 constexpr int64_t kCrashesOnAStep = 5;
 constexpr int64_t kCrashesInAll = 25;
+// A tenant is blamed only for those that it had to itself, as it does for the last few.
+constexpr int64_t kCrashesAlone = 3;
 constexpr double kLongestDiskPause = 30;
 
 // With no trainer to publish an adapter, the servers read it themselves.
@@ -85,7 +87,7 @@ absl::Status RunJob::Execute() {
     loss_ = end.cause == Cause::kDiskFull ? std::nullopt : end.error;
     if (end.cause == Cause::kDiskFull) WaitForDisk(*end.error);
     if (wishes_.suspend) return absl::OkStatus();
-    if (loss_) recorder_.Warn(loss_->message() + "; the run goes on with the next trainer");
+    if (loss_) recorder_.Warn(loss_->message() + "; the run goes back to its last checkpoint");
     recoveries.Increment();
   }
 }
@@ -96,7 +98,7 @@ void RunJob::Enlist() {
       {.key = {spec_.name(), attempt},
        .number = number_,
        .load = WhatToLoad(spec_, options_.evaluate),
-       .needs = {.key = SharingKey(spec_),
+       .needs = {.key = std::exchange(isolated_, false) ? std::nullopt : SharingKey(spec_),
                  .trainer = !options_.evaluate,
                  .servers = Samples(spec_),
                  .in_memory = WantsWeightsInMemory(spec_),
@@ -121,6 +123,7 @@ absl::StatusOr<AttemptEnd> RunJob::Attempt() try {
       !std::filesystem::exists(RunFolder(spec_.output_dir()).trace())) {
     return AttemptEnd{.state = v1::RUN_STATE_CANCELLED};
   }
+  if (wishes_.suspend) return AttemptEnd{.cause = Cause::kHandedOver};
   if (code_ == nullptr) HONE_RETURN_IF_ERROR(OpenInputs());
   HONE_ASSIGN_OR_RETURN(const StartPoint start, recorder_.Begin(inputs_->fingerprints, mode_));
   mode_ = StartMode::kRecover;
@@ -145,6 +148,9 @@ AttemptEnd RunJob::Review(AttemptEnd end) {
   if (!end.crashed_step) return end;
   const int64_t step = *end.crashed_step;
   const Crashes crashes = journal_.NoteCrash(step).value_or(Crashes());
+  isolated_ = crashes.on_this_step >= kCrashesOnAStep - kCrashesAlone ||
+              crashes.in_all >= kCrashesInAll - kCrashesAlone;
+  if (end.shared) return end;
   if (crashes.on_this_step >= kCrashesOnAStep) {
     return GiveUp(*end.error,
                   absl::StrCat("; that makes ", crashes.on_this_step, " workers lost ",

@@ -58,6 +58,7 @@ class RunJob {
 
   int64_t attempt_ = 0;
   std::unique_ptr<WorkerPool::Crew> crew_;
+  bool isolated_ = false;             // the next attempt shares no worker
   std::optional<v1::RunError> loss_;  // that ended the last attempt
 
   // Since the disk was first found full at this step.

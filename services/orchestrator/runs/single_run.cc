@@ -41,7 +41,11 @@ absl::Status SingleRun::Run(const RunOptions& options, WorkerPool& pool, Metrics
   HONE_RETURN_IF_ERROR(Claim());
   HONE_ASSIGN_OR_RETURN(const std::optional<JournalledRun> earlier,
                         RunJournal(journal_->database(), spec_.name()).Read());
-  const bool recovers = mode_ == StartMode::kRecover && earlier && IsSameRun(*earlier, spec_);
+  const bool recovers = mode_ == StartMode::kRecover && earlier;
+  if (recovers && !IsSameRun(*earlier, spec_)) {
+    return BadInput("the spec has changed since the run began, so --recover cannot go on with it; ",
+                    "pass --resume to take the changes");
+  }
   if (recovers && earlier->ended) {
     LogInfo("the run had already ", StateWord(earlier->ended->state()));
     status_->Update([&](v1::Run& run) { run = *earlier->ended; });
@@ -53,10 +57,13 @@ absl::Status SingleRun::Run(const RunOptions& options, WorkerPool& pool, Metrics
   std::unique_lock lock(mutex_);
   job_ = &job;
   if (cancelled_ || (recovers && earlier->cancelled)) job.Cancel().IgnoreError();
+  if (suspended_) job.Suspend();
   lock.unlock();
   job.Execute().IgnoreError();  // the run's own error tells of it
   // Before the job lets go of them, so that the workers exit with nothing to unload.
-  pool.Close(absl::OkStatus());
+  pool.Close(status_->Get().has_end_time()
+                 ? absl::OkStatus()
+                 : absl::UnavailableError("the orchestrator has stopped"));
   lock.lock();
   job_ = nullptr;
   lock.unlock();
@@ -80,6 +87,12 @@ void SingleRun::RequestCancel() {
   const std::lock_guard lock(mutex_);
   cancelled_ = true;
   if (job_ != nullptr) job_->Cancel().IgnoreError();  // it stops all the same
+}
+
+void SingleRun::Suspend() {
+  const std::lock_guard lock(mutex_);
+  suspended_ = true;
+  if (job_ != nullptr) job_->Suspend();
 }
 
 absl::StatusOr<BookedRun> SingleRun::Submit(v1::RunSpec /*spec*/, const std::string& /*run_id*/,

@@ -16,9 +16,11 @@ class SingleRun final : public RunBook {
   // An empty `state_dir` is the run folder's.
   SingleRun(v1::RunSpec spec, StartMode mode, const std::filesystem::path& state_dir);
 
-  // Claims the folders, opens the pool, and closes it again. Returns the run once it has ended.
+  // Claims the folders, opens the pool, and closes it again. Returns the run once it has ended, or
+  // is suspended.
   v1::Run Execute(const RunOptions& options, WorkerPool& pool, Metrics& metrics);
   void RequestCancel();
+  void Suspend();
   RunStatus& status() { return *status_; }
 
   absl::StatusOr<BookedRun> Submit(v1::RunSpec spec, const std::string& run_id,
@@ -40,6 +42,7 @@ class SingleRun final : public RunBook {
 
   std::mutex mutex_;
   bool cancelled_ = false;
+  bool suspended_ = false;
   RunJob* job_ = nullptr;  // while it runs
 };
 

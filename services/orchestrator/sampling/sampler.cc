@@ -149,6 +149,7 @@ absl::Status Sampler::OnSampled(Entry& entry, int64_t server, std::vector<Sample
   Group& group = entry.group;
   group.samples = std::move(samples);
   group.sampled = absl::Now();
+  ++sampled_count_;
   if (unusable_in_a_row_.contains(group.source) &&
       !std::ranges::all_of(group.samples, &Sample::failed)) {
     unusable_in_a_row_[group.source] = 0;

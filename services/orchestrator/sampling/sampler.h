@@ -49,6 +49,7 @@ class Sampler {
   int64_t scoring_count() const {
     return std::ssize(entries_) - schedule_.waiting_count() - schedule_.running_count();
   }
+  int64_t sampled_count() const { return sampled_count_; }
   double sync_seconds() const { return relay_.sync_seconds(); }
 
  private:
@@ -79,6 +80,7 @@ class Sampler {
   std::map<const TaskSource*, int64_t> unusable_in_a_row_;
   std::optional<int64_t> version_;
   int64_t total_steps_ = 0;
+  int64_t sampled_count_ = 0;
   bool stopped_ = false;
 };
 

@@ -88,13 +88,15 @@ void WorkerPool::Route(Member& member, v1::WorkerEvent event) {
 
 void WorkerPool::TellOfLoss(const Member& member, const v1::WorkerFailure& why) {
   const std::set<int64_t>& runs = placement_.RunsOn(member.worker.lease);
+  const std::optional<int64_t> sibling = placement_.Sibling(member.worker.lease);
   for (const int64_t run : runs) {
     const Tenant& tenant = tenants_.at(run);
     WorkerNews news = {Kind::kLost, member.worker};
-    news.suspected = !member.draining &&
-                     (member.unanswered.empty() || member.unanswered.front().run == tenant.key);
+    const bool at_work = member.unanswered.empty() || member.unanswered.front().run == tenant.key;
+    news.suspected = !member.draining && (at_work || (sibling && placement_.Has(run, *sibling)));
+    news.shared = runs.size() > 1;
     *news.event.mutable_failure() = why;
-    if (runs.size() > 1) news.event.mutable_failure()->clear_bad_input();
+    if (news.shared) news.event.mutable_failure()->clear_bad_input();
     tenant.on_news(std::move(news));
   }
 }

@@ -32,6 +32,7 @@ struct WorkerNews {
   Worker worker;
   v1::WorkerEvent event;
   bool suspected = false;  // this run's work may be what it was lost to
+  bool shared = false;     // or another run's
 };
 
 }  // namespace hone

@@ -174,6 +174,30 @@ TEST_F(RecoveryTest, ABatchThatKillsEveryTrainerFailsItsRunAlone) {
   ExpectWhole(neighbour);
 }
 
+TEST_F(RecoveryTest, AGroupThatKillsEveryServerFailsItsRunAlone) {
+  Start(
+      [](const v1::WorkerCommand& command, auto& /*event*/) {
+        const bool poison = command.start_group().group_id() == 8 && command.run_id() == "bench-1";
+        return poison ? Fate::kDiesBeforeAnswering : Fate::kObeys;
+      },
+      /*tenants=*/2);
+  const BookedRun poisoned = Submit(Spec());
+  const BookedRun neighbour = Submit(Spec());
+  EXPECT_THAT(Await(poisoned).error().message(), HasSubstr("workers lost on step 3"));
+  ExpectWhole(neighbour);
+}
+
+TEST_F(RecoveryTest, ServersThatEachFailOnceAreTriedAgain) {
+  Start([failed = std::set<int64_t>()](const v1::WorkerCommand& command, auto& event) mutable {
+    if (command.has_update_weights() && failed.insert(command.lease_epoch()).second) {
+      event->mutable_failure()->set_run_only(true);
+      event->mutable_failure()->set_transient(true);
+    }
+    return Fate::kObeys;
+  });
+  ExpectWhole(Submit(Spec()));
+}
+
 TEST_F(RecoveryTest, AReplayTakesTheSplitThatEachStepHad) {
   std::vector<int64_t> splits;  // that the second trainer was given
   Start([&, second = false](const v1::WorkerCommand& command, auto& event) mutable {
