@@ -165,8 +165,8 @@ absl::Status Recorder::RowsBatched(int64_t step, int64_t cursor) {
 
 absl::Status Recorder::BatchShipped(int64_t step, std::span<const Group> groups) {
   LogDebug("step ", step, ": shipped the batch");
-  return WriteFileAtomically(folder_.rollouts() / absl::StrCat("step_", step, ".jsonl"),
-                             RolloutLines(groups, /*with_advantages=*/true));
+  return WriteRollouts(folder_.rollouts() / absl::StrCat("step_", step, ".jsonl"), groups,
+                       /*with_advantages=*/true);
 }
 
 absl::Status Recorder::StepTrained(const v1::StepSummary& summary, const v1::BatchTrained& reply) {
@@ -199,8 +199,8 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary, const v1::Bat
 }
 
 absl::Status Recorder::EvaluationSampled(int64_t step, std::span<const Group> groups) {
-  return WriteFileAtomically(folder_.rollouts() / absl::StrCat("eval_", step, ".jsonl"),
-                             RolloutLines(groups, /*with_advantages=*/false));
+  return WriteRollouts(folder_.rollouts() / absl::StrCat("eval_", step, ".jsonl"), groups,
+                       /*with_advantages=*/false);
 }
 
 absl::Status Recorder::Evaluated(const v1::Evaluation& evaluation) {

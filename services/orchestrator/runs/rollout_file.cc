@@ -7,7 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/atomic_file.h"
 #include "common/base/json.h"
+#include "common/base/status.h"
 
 namespace hone {
 namespace {
@@ -92,8 +94,10 @@ void AppendArray(std::string_view key, const Numbers& numbers, std::string& obje
 
 }  // namespace
 
-std::string RolloutLines(std::span<const Group> groups, bool with_advantages) {
+absl::Status WriteRollouts(const std::filesystem::path& path, std::span<const Group> groups,
+                           bool with_advantages) {
   static const auto& escapes = *new auto(ExtraEscapes());
+  AtomicFile file(path);
   std::string lines;
   for (const Group& group : groups) {
     for (const Sample& sample : group.samples) {
@@ -106,8 +110,10 @@ std::string RolloutLines(std::span<const Group> groups, bool with_advantages) {
       }
       lines += '\n';
     }
+    HONE_RETURN_IF_ERROR(file.Append(lines));
+    lines.clear();
   }
-  return lines;
+  return file.Commit();
 }
 
 }  // namespace hone

@@ -162,7 +162,8 @@ absl::StatusOr<BookedRun> RunQueue::Submit(v1::RunSpec spec, const std::string& 
     HONE_ASSIGN_OR_RETURN(submission.id, ChooseId(spec.name(), submission.number));
   }
   HONE_ASSIGN_OR_RETURN(const bool taken, IsTaken(submission.id));
-  if (taken) return absl::AlreadyExistsError(absl::StrCat("there is already a run ", run_id));
+  if (taken)
+    return absl::AlreadyExistsError(absl::StrCat("there is already a run called '", run_id, "'"));
   spec.set_name(submission.id);
   spec.set_output_dir((folder_ / submission.id).string());
   submission.run = NewRun(submission.id, v1::RUN_STATE_QUEUED);

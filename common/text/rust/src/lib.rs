@@ -1,6 +1,7 @@
 //! The C interface that `../rust_bridge.h` declares. No panic crosses it.
 
 mod chat_template;
+mod decoding;
 mod limits;
 mod python_json;
 mod python_text;
@@ -9,7 +10,8 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use chat_template::ChatTemplate;
-use tokenizers::{Result, Tokenizer};
+use decoding::Tokenizer;
+use tokenizers::Result;
 
 /// Bytes that the caller lends for one call.
 #[repr(C)]
@@ -59,10 +61,10 @@ impl Sink {
 #[unsafe(no_mangle)]
 pub extern "C" fn hone_tokenizer_new(json: Bytes, error: Sink) -> Option<Box<Tokenizer>> {
     error.attempt(|| {
-        let mut tokenizer = Tokenizer::from_bytes(json.get())?;
+        let mut tokenizer = tokenizers::Tokenizer::from_bytes(json.get())?;
         // tokenizer.json keeps whatever its last user set. transformers resets both on each call.
         tokenizer.with_truncation(None)?.with_padding(None);
-        Ok(Box::new(tokenizer))
+        Ok(Box::new(Tokenizer::new(tokenizer)))
     })
 }
 
