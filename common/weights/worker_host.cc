@@ -65,8 +65,9 @@ absl::Status WorkerHost::AwaitRoom(const RunAttempt& run, const Terms& asked,
         absl::StrCat("this worker still holds run ", other, ", and has no room beside it"));
   }
   if (asked.model == terms_.model) return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat("the model's files have changed since this worker loaded them for run ", other));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the model's files have changed since this worker loaded them for run ", other,
+                   "; submit this run again once that one has ended"));
 }
 
 DeviceMemory WorkerHost::ClearAndMeasure(const BaseModel& base) {

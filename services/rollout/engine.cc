@@ -39,7 +39,7 @@ Engine::Engine(ServedWeights weights, const EngineOptions& options)
 TenantId Engine::AddTenant(ServedWeights weights, int32_t pages, int32_t shortest_completion) {
   int32_t all_pages = pages;
   for (const auto& [id, tenant] : tenants_) all_pages += tenant.pages;
-  runner_.Enlarge(all_pages);
+  runner_.Enlarge(all_pages, scheduler_.pages_reached());
   scheduler_.Enlarge(all_pages);
   const TenantId tenant = scheduler_.AddTenant(shortest_completion);
   tenants_[tenant].pages = pages;

@@ -56,12 +56,12 @@ void ModelRunner::Drop(TenantId tenant) {
   models_.erase(tenant);
 }
 
-void ModelRunner::Enlarge(int32_t pages) {
+void ModelRunner::Enlarge(int32_t pages, int32_t pages_to_keep) {
   if (pages <= options_.pages) return;
   ForgetRecordings();
   // One pool at a time, so that there is never a second cache. If memory runs out midway, some are
   // only larger than they need be.
-  const int64_t used = int64_t{options_.pages} * kPageTokens;
+  const int64_t used = int64_t{pages_to_keep} * kPageTokens;
   for (LayerState& state : states_) {
     for (Tensor* pool : {&state.kv.keys, &state.kv.values, &state.kv.scales}) {
       if (!pool->defined()) continue;

@@ -41,7 +41,7 @@ class ModelRunner {
   void Use(TenantId tenant, AdaptedModel model);
   void Drop(TenantId tenant);
   // To that many, if it has fewer. They keep what they hold.
-  void Enlarge(int32_t pages);
+  void Enlarge(int32_t pages, int32_t pages_to_keep);
   PendingTokens Queue(const StepPlan& plan);
   int64_t top_count() const { return std::min<int64_t>(kMostTopLogProbs, logits_.size(1)); }
 

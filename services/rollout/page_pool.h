@@ -1,6 +1,7 @@
 // Which pages of the KV cache are free.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -22,12 +23,15 @@ class PagePool {
   }
 
   int32_t size() const { return size_; }
+  // No page from this one on has ever been handed out.
+  int32_t reached() const { return reached_; }
   int32_t free() const { return static_cast<int32_t>(free_.size()); }
 
   // The caller has checked that there are enough.
   void Grow(PagedTokens& tokens, int32_t length) {
     for (; std::ssize(tokens.pages) < PagesFor(length); free_.pop_back()) {
       tokens.pages.push_back(free_.back());
+      reached_ = std::max(reached_, free_.back() + 1);
     }
     tokens.length = length;
   }
@@ -39,6 +43,7 @@ class PagePool {
 
  private:
   int32_t size_ = 0;
+  int32_t reached_ = 0;
   std::vector<int32_t> free_;
 };
 

@@ -82,6 +82,7 @@ class Scheduler {
   TenantUses uses() const { return CountUse(groups_); }
   int32_t pages() const { return pool_.size(); }
   double used_share() const { return 1 - static_cast<double>(pool_.free()) / pool_.size(); }
+  int32_t pages_reached() const { return pool_.reached(); }
   int64_t preemptions() const { return preemptions_; }
 
   // The next step. There is none until Advance has been called, or if it turns out to be idle. A
