@@ -75,8 +75,8 @@ absl::Status Follow(Remote& remote, const std::string& name, int64_t after_step,
   HONE_ASSIGN_OR_RETURN(const v1::Run run, json ? remote.Watch(name, after_step, print)
                                                 : ShowProgress(remote, name, after_step));
   if (!json && run.has_result_path()) {
-    std::cerr << Printable(absl::StrCat(StateWord(run.state()), "; `hone fetch ID DIR` gets the ",
-                                        "result of ", RunIdOf(name), "\n"));
+    std::cerr << Printable(absl::StrCat(StateWord(run.state()), "; `hone fetch ", RunIdOf(name),
+                                        " DIR` gets the result\n"));
   }
   return Verdict(run);
 }

@@ -57,7 +57,11 @@ class Mover {
       const bool read = role == kData || role == kModel || role == kAdapter || role == kTemplate ||
                         role == kModules;
       std::error_code error;
-      if (read && text.starts_with('/') && fs::exists(text, error)) here_[key] = text;
+      if (read && text.starts_with('/') && fs::exists(text, error)) {
+        here_[key] = text;
+      } else if (role == kData && text.starts_with('/')) {
+        Say(key, ": ", text, " is not on this machine, so it is looked for on the orchestrator's");
+      }
       if (role == kCode && text.find_first_of("./") > 0) {
         modules_.insert(text.substr(0, text.find_first_of("./")));
       }
@@ -83,8 +87,8 @@ class Mover {
       Say(key, ": ", text, " in the data root");
     } else if (role == kModel) {
       text = path.string();
-      Say(key, ": a model is not uploaded, so ", text, " must be in the orchestrator's data root; ",
-          "if that has another path there, pass --data-root");
+      Say(key, ": the orchestrator reads ", text, " where it is, in its data root ",
+          "(--data-root, if that has another path there)");
     } else {
       HONE_ASSIGN_OR_RETURN(text, Upload(key, role, path));
     }

@@ -50,7 +50,7 @@ class Client:
         address = address or os.environ.get("HONE_ORCHESTRATOR", "")
         token = (os.environ.get("HONE_TOKEN", "") if token is None else token).strip()
         host, _, port = address.rpartition(":")
-        if not host or not port.isdigit():
+        if not host or "/" in host or not port.isdigit():
             raise ValueError(f"{address!r} is not HOST:PORT; pass an address, or set HONE_ORCHESTRATOR")
         if not (token or insecure or is_loopback(host)):
             raise ValueError(f"{address} is not a loopback address; set HONE_TOKEN, or pass insecure=True")
