@@ -19,7 +19,7 @@ BUILD := $(IN_ENV) cmake --build --preset $(PRESET) --parallel $(JOBS)
 SOURCES = $(shell find bench cli common services tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 CRATE := --manifest-path common/text/rust/Cargo.toml
 
-.PHONY: build demo test lint format bench clean configure tools
+.PHONY: build demo test sanitize lint format bench clean configure tools
 .NOTPARALLEL:
 
 build: configure
@@ -34,6 +34,10 @@ test: configure tools
 	$(BUILD)
 	$(IN_ENV) ctest --preset $(PRESET)
 	$(IN_TOOLS) pytest
+
+# The orchestrator's tests under ASan and UBSan, and those with no sockets under TSan.
+sanitize: build tools
+	$(IN_TOOLS) scripts/sanitize
 
 lint: configure tools
 	$(IN_TOOLS) ruff check .
