@@ -33,7 +33,8 @@ demo: configure
 test: configure tools
 	$(BUILD)
 	$(IN_ENV) ctest --preset $(PRESET)
-	$(IN_TOOLS) pytest
+	@# Many tests wait for leases. OpenMP's threads must then sleep, and not spin against each other.
+	OMP_WAIT_POLICY=PASSIVE $(IN_TOOLS) pytest --numprocesses $$(($(JOBS) + 1)) --maxprocesses 8
 
 # The orchestrator's tests under ASan and UBSan, and those with no sockets under TSan.
 sanitize: build tools
