@@ -1,0 +1,1 @@
+hone_test(collectives TENSORS GLOBS *.cc DEPS hone_collectives)
