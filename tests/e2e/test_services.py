@@ -121,7 +121,8 @@ def test_a_worker_finds_an_orchestrator_that_recovers(start, orchestrate, projec
     project.wait_for_steps(5)
     first.stop()
     before = project.trace("step")
-    second = start("hone-orchestrator", "--spec", project.spec, "--listen", address, "--recover")
+    flags = ["--listen", address, "--recover", "--cancel-on-signal"]
+    second = start("hone-orchestrator", "--spec", project.spec, *flags)
     project.wait_for_steps(5)
     second.process.terminate()
     assert (second.wait(), worker.wait()) == (0, 0)

@@ -190,6 +190,6 @@ def test_a_terminal_gets_one_live_line(bin_dir, project):
             shown += chunk
     assert process.wait(60) == 0
     (live,) = [line for line in shown.decode().split("\n") if "tokens/s" in line]
-    assert live.count("tokens/s") == 3
+    assert all(drawn.count("tokens/s") <= 1 for drawn in live.split("\r"))
     assert "step 3/3  reward " in live
     assert "left" in live

@@ -219,7 +219,8 @@ def test_a_full_disk_is_named_and_leaves_no_partial_file(
     orchestrator, start_worker, tiny_model, tmp_path, command
 ):
     (disk := tmp_path / "disk").mkdir()
-    mount = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=8k none "$0" && exec "$@"', disk]
+    script = 'mount -t tmpfs -o size=8k none "$0" && mkdir "$0/broadcasts" && exec "$@"'
+    mount = ["unshare", "-Urm", "sh", "-c", script, disk]
     if subprocess.run([*mount, "true"]).returncode != 0:
         pytest.skip("this user cannot mount a tmpfs in a namespace")
     worker, lease = start_worker(wrapper=mount), orchestrator.next_lease()
