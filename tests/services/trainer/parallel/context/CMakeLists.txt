@@ -1,0 +1,1 @@
+hone_test(context TENSORS GLOBS *.cc ../compression/*.cc DEPS hone_compression hone_context)
