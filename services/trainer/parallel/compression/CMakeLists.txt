@@ -1,0 +1,1 @@
+hone_library(compression TENSORS DEPS hone_parallel hone_kernels)
