@@ -38,6 +38,9 @@ class Matrix {
     return out;
   }
 
+  // The tensors that hold its values. Their memory may move between two products.
+  virtual std::vector<Tensor> Memory() const { return {}; }
+
   // W with further rows on one side, sharing its memory. Empty if it has no room there.
   virtual std::optional<StackedMatrix> Stack(int64_t rows, StackSide side) const;
 };

@@ -33,6 +33,7 @@ absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
                                                        const WeightLoader& loader) {
   auto adapter = std::make_unique<Adapter>();
   adapter->layers_.resize(model.layers);
+  adapter->hollow_ = loader.shards != nullptr;
   const bool plain = !config.dora && loader.backend.kernels->FinishesProjections(config.rank);
   for (int64_t layer = 0; layer < model.layers; ++layer) {
     auto& sites = adapter->layers_[layer];
@@ -40,7 +41,7 @@ absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
     std::vector<Stack> stacks;
     for (size_t i = 0; i < sites.size(); ++i) sites[i] = PlanSite(fused[i], config, stacks);
 
-    HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks));
+    HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks, layer));
     auto weight = weights.begin();
     for (size_t i = 0; i < sites.size(); ++i) {
       AdapterSite& site = sites[i];
@@ -56,8 +57,8 @@ absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
         module.b = loader.Project(b);
       }
       if (!config.dora) continue;
-      adapter->doras_.push_back(&site.dora.emplace(a.value, std::move(magnitudes), config.scale,
-                                                   fused[i].Weights().Shape()[0]));
+      site.dora.emplace(a.value, std::move(magnitudes), config.scale,
+                        fused[i].Weights().Shape()[0]);
     }
   }
   return adapter;
@@ -80,11 +81,19 @@ void Adapter::Attach(const BaseMatrices& base, std::optional<StackSide> side) {
 
 void Adapter::Refresh() const {
   if (!stacked_to_.empty()) at::_foreach_copy_(stacked_to_, stacked_from_);
-  for (const Dora* dora : doras_) dora->Refresh();
+  for (int64_t layer = 0; !hollow_ && layer < std::ssize(layers_); ++layer) RefreshLayer(layer);
 }
 
-void Adapter::ResetMagnitudes() const {
-  for (const Dora* dora : doras_) dora->ResetMagnitudes();
+void Adapter::RefreshLayer(int64_t layer) const {
+  for (const AdapterSite& site : layers_[layer]) {
+    if (site.dora) site.dora->Refresh();
+  }
+}
+
+void Adapter::ResetMagnitudes(int64_t layer) const {
+  for (const AdapterSite& site : layers_[layer]) {
+    if (site.dora) site.dora->ResetMagnitudes();
+  }
 }
 
 }  // namespace hone

@@ -55,14 +55,16 @@ class Adapter {
   // has room, so that one product serves both. Below suits training, and above sampling. A
   // side holds one adapter, so any other gives none.
   void Attach(const BaseMatrices& base, std::optional<StackSide> side);
-  // Call it whenever the weights have changed.
+  // Call it whenever the weights have changed. Hollow ones need RefreshLayer instead, once they and
+  // their base are gathered.
   void Refresh() const;
+  void RefreshLayer(int64_t layer) const;
   // See Dora::ResetMagnitudes. It changes the weights.
-  void ResetMagnitudes() const;
+  void ResetMagnitudes(int64_t layer) const;
 
  private:
   std::vector<std::array<AdapterSite, kSiteCount>> layers_;
-  std::vector<const Dora*> doras_;
+  bool hollow_ = false;
   std::vector<Tensor> stacked_from_;
   std::vector<Tensor> stacked_to_;
 };

@@ -12,7 +12,7 @@ absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64
   std::vector<Stack> stacks = LayerStacks(config, index);
   for (int site = 0; loader.quantized && site < kSiteCount; ++site)
     stacks[kLayerNorms + 2 * site] = {};
-  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks));
+  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks, index));
 
   DecoderLayer layer = base != nullptr ? *base : DecoderLayer();
   if (base == nullptr) {
@@ -30,10 +30,9 @@ absl::StatusOr<DecoderLayer> DecoderLayer::Load(const ModelConfig& config, int64
     const Stack stack = sites[site].Weights();
     Projection matrix = {.grad = weight->grad};
     if (loader.quantized) {
-      HONE_ASSIGN_OR_RETURN(matrix.matrix, loader.quantized(stack));
+      HONE_ASSIGN_OR_RETURN(matrix.matrix, loader.LoadQuantized(stack, index));
     } else if (weight->value.defined()) {
-      const bool frozen = !weight->grad.defined() && loader.replaceable == nullptr;
-      matrix.matrix = kernels.LayerMatrix(weight->value, frozen);
+      matrix.matrix = kernels.LayerMatrix(weight->value, loader.IsFixed(*weight));
     }
     Linear& linear = layer.linears_[site];
     if (base == nullptr)

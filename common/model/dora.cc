@@ -9,6 +9,15 @@ Tensor Of(const Dora::Module& module, const Tensor& all) {
   return all.narrow(-1, module.first_output, module.b.size(0));
 }
 
+Tensor RowSquares(const Matrix& matrix, int64_t count, at::Device device) {
+  std::vector<Tensor> squares;
+  for (const Tensor& rows :
+       at::arange(count, at::device(device).dtype(at::kLong)).split(kRowsAtOnce)) {
+    squares.push_back(matrix.Rows(rows).to(at::kFloat).square().sum(1));
+  }
+  return at::cat(squares);
+}
+
 }  // namespace
 
 Dora::Dora(Tensor a, std::vector<Module> modules, float scale, int64_t outputs)
@@ -18,18 +27,9 @@ Dora::Dora(Tensor a, std::vector<Module> modules, float scale, int64_t outputs)
       lengths_(at::ones({outputs}, a_.options().dtype(at::kFloat))),
       gain_(at::ones_like(lengths_)) {}
 
-void Dora::Attach(std::shared_ptr<const Matrix> base) {
-  base_ = std::move(base);
-  std::vector<Tensor> squares;
-  for (const Tensor& rows :
-       at::arange(gain_.size(0), gain_.options().dtype(at::kLong)).split(kRowsAtOnce)) {
-    squares.push_back(base_->Rows(rows).to(at::kFloat).square().sum(1));
-  }
-  base_squares_ = at::cat(squares);
-}
-
 // |W + sBA|^2 = |W|^2 + s B . (2 W A^T + s B A A^T) for each row, which never forms BA.
 void Dora::Refresh() const {
+  if (!base_squares_.defined()) base_squares_ = RowSquares(*base_, gain_.size(0), gain_.device());
   const Tensor crossed = at::empty({a_.size(0), gain_.size(0)}, gain_.options());
   base_->Apply(a_, crossed, {});
   int64_t first_rank = 0;

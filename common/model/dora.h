@@ -21,7 +21,7 @@ class Dora {
   Dora(Tensor a, std::vector<Module> modules, float scale, int64_t outputs);
 
   // Call it once, and then Refresh whenever the weights have changed.
-  void Attach(std::shared_ptr<const Matrix> base);
+  void Attach(std::shared_ptr<const Matrix> base) { base_ = std::move(base); }
   void Refresh() const;
   // Sets each magnitude to its row's length, so that DoRA changes nothing yet.
   void ResetMagnitudes() const;
@@ -37,7 +37,7 @@ class Dora {
   float scale_;
   std::shared_ptr<const Matrix> base_;
   // Each is [outputs], fp32, and is updated in place for the sake of recorded steps.
-  Tensor base_squares_;
+  mutable Tensor base_squares_;  // from the first Refresh on
   Tensor lengths_;
   Tensor gain_;  // 1 where a module is not adapted
 };

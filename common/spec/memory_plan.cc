@@ -53,8 +53,8 @@ void FitTheHost(const RunSizes& sizes, const v1::RunSpec& spec, int64_t free_byt
   const int64_t token_bytes =
       layers * (all_recomputed ? sizes.RecomputedToken() : sizes.LayerToken());
   if (!spec.has_max_micro_batch_tokens()) {
-    plan.micro_batch_tokens =
-        std::clamp<int64_t>(free_bytes / 3 / token_bytes, 1, plan.micro_batch_tokens);
+    plan.micro_batch_tokens = std::clamp<int64_t>(
+        free_bytes / 3 / token_bytes * spec.parallel().cp(), 1, plan.micro_batch_tokens);
   }
   if (ac.mode() != v1::RECOMPUTE_MODE_AUTO) return;
   plan.activations = {free_bytes / 3, plan.activations.layers, token_bytes,
@@ -71,47 +71,54 @@ int64_t ActivationBudget::RecomputedLayers(int64_t tokens) const {
 MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
                       const v1::RunSpec& spec, const DeviceMemory& device,
                       const std::optional<ModelConfig>& teacher, int32_t tenants) {
-  const RunSizes sizes(model, lora, teacher, spec, device.value_bytes, device.gpu);
-  const int64_t seq_len = spec.model().seq_len();
+  const RunSizes sizes(model, lora, teacher, spec, device.value_bytes, device.gpu, device.sharers);
   const auto usable = static_cast<int64_t>(kUsableShare * static_cast<double>(device.free_bytes));
   const int64_t chunk = spec.model().fused_lm_head_token_chunk_size();
-  const int64_t processes = spec.placement() == v1::PLACEMENT_SPLIT ? 1 + sizes.servers() : 1;
+  const int64_t trainers = sizes.trainers();
   MemoryPlan plan;
   int64_t taken = sizes.SharedWeights() + tenants * sizes.OwnWeights() +
-                  sizes.TrainedLogits(chunk) + (device.gpu ? processes * kGpuProcessBytes : 0);
+                  trainers * (sizes.GatheredWeights() + sizes.TrainedLogits(chunk)) +
+                  (device.gpu ? sizes.processes() * kGpuProcessBytes : 0);
 
-  // A sequence is never split, so the trainer needs room for the longest.
-  const int64_t logit_bytes = chunk == 0 ? sizes.TrainedLogits(1) : 0;
+  // A sequence is split only among the ranks of `cp`, so each needs room for its rows of the
+  // longest.
+  const int64_t cp = spec.parallel().cp();
+  const int64_t seq_rows = CeilDiv<int64_t>(spec.model().seq_len(), cp);
+  const int64_t asked_rows = CeilDiv<int64_t>(spec.max_micro_batch_tokens(), cp);
+  const int64_t added_bytes = (chunk == 0 ? sizes.TrainedLogits(1) : 0) + sizes.ExchangedToken();
   // The teacher's pass is over before the student's begins.
-  const int64_t token_bytes = std::max(sizes.TrainedToken(), sizes.TeacherToken()) + logit_bytes;
+  const int64_t token_bytes = std::max(sizes.TrainedToken(), sizes.TeacherToken()) + added_bytes;
   const int64_t least_token_bytes =
-      std::max(sizes.LeastTrainedToken(), sizes.TeacherToken()) + logit_bytes;
-  const int64_t most_tokens = spec.has_max_micro_batch_tokens() ? spec.max_micro_batch_tokens()
-                              : device.gpu                      ? kGpuMicroBatchTokens
-                                                                : kCpuMicroBatchTokens;
-  const int64_t least_tokens = std::max<int64_t>(seq_len, spec.max_micro_batch_tokens());
-  if (sizes.servers() > 0) taken += PlanSteps(sizes, usable, seq_len, device.gpu, plan);
+      std::max(sizes.LeastTrainedToken(), sizes.TeacherToken()) + added_bytes;
+  const int64_t most_rows = spec.has_max_micro_batch_tokens() ? asked_rows
+                            : device.gpu                      ? kGpuMicroBatchTokens
+                                                              : kCpuMicroBatchTokens;
+  const int64_t least_rows = trainers * std::max(seq_rows, asked_rows);
+  if (sizes.servers() > 0)
+    taken += PlanSteps(sizes, usable, spec.model().seq_len(), device.gpu, plan);
   // Running out of pages costs more time than small micro-batches do, so the cache comes first, up
   // to three quarters. Up to a half goes to sparing the longest sequence its recomputation.
   const int64_t left = usable - taken;
-  const int64_t trainer_keeps =
-      std::max(std::clamp(left / 2, least_tokens * least_token_bytes, least_tokens * token_bytes),
-               std::min(left / 4, most_tokens * token_bytes));
-  const int64_t cache_part = std::max<int64_t>(left - trainer_keeps, 0) / tenants;
+  const int64_t trainers_keep =
+      std::max(std::clamp(left / 2, least_rows * least_token_bytes, least_rows * token_bytes),
+               std::min(left / 4, trainers * most_rows * token_bytes));
+  const int64_t cache_part = std::max<int64_t>(left - trainers_keep, 0) / tenants;
   if (sizes.servers() > 0) plan.kv_pages = PlanPages(sizes, spec, cache_part);
   // The other tenants may fill their parts, whatever this run samples.
   taken += sizes.servers() * plan.kv_pages * sizes.Page() + (tenants - 1) * cache_part;
 
+  const int64_t each_has = (usable - taken) / std::max<int64_t>(trainers, 1);
+  const int64_t rows = spec.has_max_micro_batch_tokens()
+                           ? most_rows
+                           : std::clamp<int64_t>(each_has / token_bytes, 1, most_rows);
   plan.micro_batch_tokens =
-      spec.has_max_micro_batch_tokens()
-          ? most_tokens
-          : std::clamp<int64_t>((usable - taken) / token_bytes, 1, most_tokens);
+      spec.has_max_micro_batch_tokens() ? spec.max_micro_batch_tokens() : cp * rows;
   const int64_t layers = model.layers - 1;
-  plan.activations = {usable - taken, layers, token_bytes,
+  plan.activations = {each_has, layers, token_bytes,
                       (token_bytes - least_token_bytes) / std::max<int64_t>(layers, 1)};
-  const int64_t longest = std::max(plan.micro_batch_tokens, seq_len);
-  plan.peak_bytes = taken + longest * (token_bytes - plan.activations.RecomputedLayers(longest) *
-                                                         plan.activations.saving);
+  const int64_t longest = std::max(rows, seq_rows);
+  const int64_t saved = plan.activations.RecomputedLayers(longest) * plan.activations.saving;
+  plan.peak_bytes = taken + trainers * longest * (token_bytes - saved);
   if (device.gpu && spec.model().ac().has_offload())
     FitTheHost(sizes, spec, device.free_host_bytes, plan);
   return plan;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/base/devices.h"
 #include "common/hub/adapter_layout.h"
 #include "hone/v1/spec.pb.h"
 
@@ -14,6 +15,8 @@ struct DeviceMemory {
   int64_t value_bytes = 0;
   bool gpu = false;
   int64_t free_host_bytes = 0;  // for `model.ac.offload`
+  // If it is not known who is on it: one trainer rank, and all the rollout servers.
+  std::optional<DeviceSharers> sharers;
 };
 
 // For `model.ac.mode: auto`.
@@ -35,14 +38,14 @@ struct MemoryPlan {
   int32_t running_sequences = 0;
   int32_t prefill_tokens = 0;
 
-  int64_t micro_batch_tokens = 0;
-  ActivationBudget activations;
+  int64_t micro_batch_tokens = 0;  // over all the ranks that share one
+  ActivationBudget activations;    // for each rank
   // What all that comes to, with the weights. It is above the free memory only if the run cannot
   // be made to fit: there is always room for one sequence.
   int64_t peak_bytes = 0;
 };
 
-// All the workers of the run are taken to be on this one device. With several `tenants`, it leaves
+// For those of the run's workers that are on this device. With several `tenants`, it leaves
 // room for that many runs' adapters and optimizers, taken to be like its own, and plans for its own
 // part of the KV cache.
 MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayout>& lora,

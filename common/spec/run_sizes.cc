@@ -6,7 +6,9 @@
 #include "common/kernels/layouts.h"
 #include "common/spec/optimizer_memory.h"
 #include "common/spec/quantization.h"
+#include "common/spec/rank_layout.h"
 #include "common/spec/resolve.h"
+#include "common/spec/sharing.h"
 #include "common/spec/trained_layout.h"
 
 namespace hone {
@@ -26,6 +28,11 @@ int64_t LayerValues(const ModelConfig& model) {
   return 6 * model.hidden + (3 * model.heads + 4 * model.kv_heads) * model.head_dim + 3 * model.mlp;
 }
 
+ModelConfig WithAtMost(int64_t layers, ModelConfig model) {
+  model.layers = std::min(model.layers, layers);
+  return model;
+}
+
 }  // namespace
 
 int64_t FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes) {
@@ -35,35 +42,68 @@ int64_t FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes) {
 
 RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
                    const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec,
-                   int64_t value_bytes, bool gpu)
+                   int64_t value_bytes, bool gpu, std::optional<DeviceSharers> sharers)
     : model_(model),
       lora_(lora),
       teacher_(teacher),
       spec_(spec),
       value_(value_bytes),
       gpu_(gpu),
-      servers_(Samples(spec) ? spec.rollout().replicas() : 0),
+      split_(spec.placement() == v1::PLACEMENT_SPLIT),
+      trainers_(sharers ? sharers->trainers : 1),
+      servers_(!Samples(spec) ? 0
+               : sharers      ? sharers->servers
+                              : spec.rollout().replicas()),
+      shards_(std::max(
+          spec.parallel().trainers() / Replicas(spec.parallel(), spec.parallel().trainers()), 1)),
+      kept_(gpu && spec.parallel().fsdp_cpu_offload()
+                ? 0
+                : static_cast<double>(trainers_) / static_cast<double>(shards_)),
       q_(model.heads * model.head_dim),
       kv_(model.kv_heads * model.head_dim),
       dora_(lora && lora->dora),
       offload_(gpu && spec.model().ac().has_offload()) {}
 
 int64_t RunSizes::SharedWeights() const {
-  const int64_t processes = spec_.placement() == v1::PLACEMENT_SPLIT ? 1 + servers_ : 1;
-  return (lora_ ? processes * FrozenBytes(model_, IsNf4(spec_, model_), value_) : 0) +
-         (teacher_ ? FrozenBytes(*teacher_, teacher_->nf4, value_) : 0);
+  const double bases = kept_ + static_cast<double>(split_ ? servers_ : 0);
+  return static_cast<int64_t>(
+      (lora_ ? bases * FrozenBytes(model_, IsNf4(spec_, model_), value_) : 0) +
+      (teacher_ ? kept_ * FrozenBytes(*teacher_, teacher_->nf4, value_) : 0));
 }
 
 int64_t RunSizes::OwnWeights() const {
   const int64_t master = spec_.model().optimization_dtype() == v1::STORAGE_DTYPE_BFLOAT16 ? 2 : 4;
   const double state =
       gpu_ ? OptimizerDeviceBytesPerParameter(spec_) : OptimizerBytesPerParameter(spec_);
-  // Beside the master and its gradient: the working copy, a snapshot, and each server's old and
-  // new.
-  const int64_t copies = (value_ == master ? 0 : 1) + (servers_ > 0 ? 1 + 2 * servers_ : 0);
+  const bool residual =
+      Compresses(spec_.parallel()) && spec_.parallel().compression().error_feedback();
   const bool reference = spec_.loss().reference_kl() > 0 && !(lora_ && StartsAsBase(spec_));
-  const double each = master + 4 + state + (copies + reference) * value_;
-  return static_cast<int64_t>(Count(lora_ ? lora_->Tensors(model_) : ModelTensors(model_)) * each);
+  const double trained =
+      master + 4 + state + 4 * residual + ((value_ != master) + reference) * value_;
+  // A snapshot, and each server's old and new. Weights that leave the process pass through the
+  // host.
+  const bool sent = !WantsWeightsInMemory(spec_);
+  const bool snapshot = Samples(spec_) && trainers_ > 0 && !(sent && gpu_);
+  const int64_t served = snapshot + (sent && !gpu_ ? 3 : 2) * servers_;
+  return static_cast<int64_t>(Count(lora_ ? lora_->Tensors(model_) : ModelTensors(model_)) *
+                              (kept_ * trained + served * value_));
+}
+
+// Two layers' weights are there at once. So are two layers' gradients, and a third on its way in.
+int64_t RunSizes::GatheredWeights() const {
+  if (shards_ == 1 && !spec_.parallel().fsdp_cpu_offload()) return 0;
+  const auto weights = [&](const ModelConfig& model, bool nf4) {
+    return FrozenBytes(spec_.parallel().reshard_after_forward() ? WithAtMost(2, model) : model, nf4,
+                       value_);
+  };
+  const double trained = lora_ ? Count(lora_->Tensors(model_)) * static_cast<double>(value_ + 4)
+                               : Count(ModelTensors(WithAtMost(3, model_))) * 4;
+  return std::max(weights(model_, IsNf4(spec_, model_)) + static_cast<int64_t>(trained),
+                  teacher_ ? weights(*teacher_, teacher_->nf4) : 0);
+}
+
+int64_t RunSizes::ExchangedToken() const {
+  return spec_.parallel().cp() > 1 ? 3 * 4 * (q_ + 2 * kv_) : 0;
 }
 
 int64_t RunSizes::TrainedLogits(int64_t rows) const {

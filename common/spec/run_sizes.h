@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/base/devices.h"
 #include "common/hub/adapter_layout.h"
 #include "hone/v1/spec.pb.h"
 
@@ -16,17 +17,22 @@ class RunSizes {
  public:
   RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
            const std::optional<ModelConfig>& teacher, const v1::RunSpec& spec, int64_t value_bytes,
-           bool gpu);
+           bool gpu, std::optional<DeviceSharers> sharers = {});
 
+  // On this device.
+  int64_t trainers() const { return trainers_; }
   int64_t servers() const { return servers_; }
+  int64_t processes() const { return trainers_ + (split_ ? servers_ : 0); }
 
   // What tenants share: the base of an adapter, and the teacher.
   int64_t SharedWeights() const;
   // Every copy of the trained ones, with their gradients and the optimizer's state.
   int64_t OwnWeights() const;
+  // What one rank holds of sharded layers, and of their gradients, while it uses them.
+  int64_t GatheredWeights() const;
   int64_t Page() const;
 
-  // These five are for one token. One layer's activations:
+  // These six are for one token. One layer's activations:
   int64_t LayerToken() const;
   // What is left of those when the layer is recomputed whole.
   int64_t RecomputedToken() const;
@@ -36,6 +42,8 @@ class RunSizes {
   int64_t LeastTrainedToken() const;
   // A pass of the teacher.
   int64_t TeacherToken() const;
+  // What attention across the ranks of `cp` adds to a pass.
+  int64_t ExchangedToken() const;
 
   int64_t SampledLogits(int64_t rows) const { return rows * model_.vocab * 4; }
   // With their gradient, which in fp32 takes their place. Or the teacher's, if those are more.
@@ -50,7 +58,11 @@ class RunSizes {
   const v1::RunSpec& spec_;
   const int64_t value_;
   const bool gpu_;  // on a CPU, offloading saves nothing
+  const bool split_;
+  const int64_t trainers_;
   const int64_t servers_;
+  const int64_t shards_;
+  const double kept_;  // the copies of a trainer's weights that the ranks keep on this device
   const int64_t q_;
   const int64_t kv_;
   const bool dora_;

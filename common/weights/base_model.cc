@@ -118,6 +118,7 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   }
   base.source = WithHead(std::move(weights.source), base.config);
   base.quantized = std::move(weights.quantized);
+  base.ranges = std::move(weights.ranges);
   base.identity = Identify(base, random ? std::optional(spec.seed()) : std::nullopt, model.fp8());
   return base;
 }
@@ -133,6 +134,7 @@ absl::StatusOr<BaseModel> OpenTeacher(const v1::RunSpec& spec) {
                                                              teacher.backend, files.config.nf4));
   teacher.source = std::move(weights.source);
   teacher.quantized = std::move(weights.quantized);
+  teacher.ranges = std::move(weights.ranges);
   teacher.identity = Identify(teacher, /*seed=*/std::nullopt, /*fp8=*/false);
   return teacher;
 }

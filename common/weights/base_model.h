@@ -17,14 +17,19 @@ struct BaseModel {
   Backend backend;
   TensorSource source;     // dense weights; with `quantized`, the values that it computes with
   MatrixSource quantized;  // set for an NF4 base
+  RangeSource ranges;      // of the tensors that are stored dense; unset for random weights
   std::optional<AdapterLayout> lora;  // what the run trains; absent for all weights
   std::optional<ModelConfig> teacher;
   // Equal for two whose frozen weights are, as far as their files' sizes and times tell.
   std::string identity;
 
   v1::RunLoaded Describe() const;
-  WeightLoader FrozenLoader() const {
-    return {.backend = backend, .source = source, .quantized = quantized};
+  WeightLoader FrozenLoader(Shards* shards = nullptr) const {
+    return {.backend = backend,
+            .source = source,
+            .quantized = quantized,
+            .shards = shards,
+            .ranges = ranges};
   }
   // The tensors that the run trains.
   TensorShapes Trained() const { return lora ? lora->Tensors(config) : ModelTensors(config); }

@@ -81,6 +81,22 @@ BaseWeights FromStored(const StoredSource& read, const Backend& backend) {
   return {values, [read, backend](const Stack& stack) { return LoadMatrix(read, backend, stack); }};
 }
 
+RangeSource RangesOf(TensorIndex index, TensorSource whole) {
+  return [index = std::move(index), whole = std::move(whole)](
+             const std::string& name, at::IntArrayRef shape, int64_t begin,
+             int64_t count) -> absl::StatusOr<Tensor> {
+    const auto found = index.find(name);
+    if (found == index.end() || shape != at::IntArrayRef(found->second.shape)) {
+      return whole(name, shape).status();  // which says what is wrong
+    }
+    const TensorEntry& all = found->second;
+    const int64_t each = all.bytes / c10::multiply_integers(shape);
+    const TensorEntry part = {
+        all.file, all.dtype, {count}, all.offset + begin * each, count * each};
+    return SafetensorsSource({{name, part}}, all.file)(name, part.shape);
+  };
+}
+
 }  // namespace
 
 BaseWeights Quantized(TensorSource dense, const Backend& backend) {
@@ -102,15 +118,21 @@ absl::StatusOr<BaseWeights> OpenBaseWeights(const fs::path& folder, const ModelC
     HONE_ASSIGN_OR_RETURN(packed, Nf4Checkpoint::Extract(index, folder));
   }
   HONE_RETURN_IF_ERROR(CheckAllUsed(folder, index, packed));
-  TensorSource dense = SafetensorsSource(std::move(index), folder);
-  if (!config.nf4) return quantize ? Quantized(std::move(dense), backend) : BaseWeights{dense};
-  return FromStored(
-      [dense, packed, device = backend.device](const std::string& name,
-                                               at::IntArrayRef shape) -> absl::StatusOr<Stored> {
-        if (packed.matrices().contains(name)) return packed.Read(name, shape, device);
-        return dense(name, shape);
-      },
-      backend);
+  const TensorSource dense = SafetensorsSource(index, folder);
+  BaseWeights weights = {dense};
+  if (config.nf4) {
+    weights = FromStored(
+        [dense, packed, device = backend.device](const std::string& name,
+                                                 at::IntArrayRef shape) -> absl::StatusOr<Stored> {
+          if (packed.matrices().contains(name)) return packed.Read(name, shape, device);
+          return dense(name, shape);
+        },
+        backend);
+  } else if (quantize) {
+    weights = Quantized(dense, backend);
+  }
+  weights.ranges = RangesOf(std::move(index), dense);
+  return weights;
 }
 
 }  // namespace hone

@@ -8,10 +8,11 @@
 
 namespace hone {
 
-// Both read one module at a time, when they are asked, and keep nothing. Thread-safe.
+// Each reads one module at a time, when it is asked, and keeps nothing. Thread-safe.
 struct BaseWeights {
   TensorSource source;     // gives an NF4 matrix dequantized, in fp32, and the rest as stored
   MatrixSource quantized;  // set for an NF4 base
+  RangeSource ranges;      // of the tensors that a folder stores dense
 };
 
 // A model folder's weights. It refuses a layer's tensor that the decoder would leave out, but

@@ -22,7 +22,7 @@ std::unique_lock<std::mutex> WaitFor(std::mutex& mutex) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Tenancy>> WorkerHost::Admit(const v1::WorkerCommand& load,
-                                                           const BaseModel& base) {
+                                                           const BaseModel& base, int local_ranks) {
   const v1::RunSpec& spec = load.load_run().spec();
   const RunAttempt run = {load.run_id(), load.attempt()};
   Terms asked = {SharingKey(spec), base.identity};
@@ -31,7 +31,10 @@ absl::StatusOr<std::shared_ptr<Tenancy>> WorkerHost::Admit(const v1::WorkerComma
   std::unique_lock lock(mutex_);
   HONE_RETURN_IF_ERROR(AwaitRoom(run, asked, lock));
   if (runs_.empty()) {
-    asked.memory = ClearAndMeasure(base);
+    asked.memory = ClearAndMeasure(base, base.lora && !spec.parallel().fsdp_cpu_offload());
+    asked.memory.free_host_bytes /= local_ranks;
+    asked.memory.sharers = DeviceSharers::OfThisProcess();
+    if (!asked.memory.gpu && !asked.memory.sharers) asked.memory.free_bytes /= local_ranks;
     terms_ = std::move(asked);
   }
   HeldRun& held = runs_[run];
@@ -70,10 +73,10 @@ absl::Status WorkerHost::AwaitRoom(const RunAttempt& run, const Terms& asked,
                    "; submit this run again once that one has ended"));
 }
 
-DeviceMemory WorkerHost::ClearAndMeasure(const BaseModel& base) {
+DeviceMemory WorkerHost::ClearAndMeasure(const BaseModel& base, bool wants_frozen) {
   const std::lock_guard lock(models_mutex_);
   // A GPU's matrices keep room for the rank that their kernels were made for.
-  if (!base.lora || frozen_.identity != base.identity ||
+  if (!wants_frozen || frozen_.identity != base.identity ||
       (kept_ && kept_->backend().kernels != base.backend.kernels)) {
     kept_.reset();
   }

@@ -35,9 +35,12 @@ class WorkerHost {
       : colocated_(colocated), patience_(patience) {}
 
   // Call it for a LoadRun before loading anything, with no turn, and drop the result after all else
-  // of the run. Unavailable if the run cannot be beside those that are here.
+  // of the run. Unavailable if the run cannot be beside those that are here. `local_ranks` of its
+  // trainer share this machine's memory.
   absl::StatusOr<std::shared_ptr<Tenancy>> Admit(const v1::WorkerCommand& load,
-                                                 const BaseModel& base);
+                                                 const BaseModel& base, int local_ranks = 1);
+
+  bool colocated() const { return colocated_; }
 
   // Each loads its model unless that is still here. The base of an adapter stays until a run with
   // another is admitted.
@@ -73,7 +76,7 @@ class WorkerHost {
   // These two need `mutex_`.
   absl::Status AwaitRoom(const RunAttempt& run, const Terms& asked,
                          std::unique_lock<std::mutex>& lock);
-  DeviceMemory ClearAndMeasure(const BaseModel& base);
+  DeviceMemory ClearAndMeasure(const BaseModel& base, bool wants_frozen);
   void Release(const RunAttempt& run);
   // It needs `models_mutex_`.
   static absl::StatusOr<std::shared_ptr<const Decoder>> Share(const BaseModel& base,

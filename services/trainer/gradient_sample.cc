@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/random.h"
+#include "services/trainer/parallel/agreement.h"
 
 namespace hone {
 namespace {
@@ -16,7 +17,7 @@ GradientSample::GradientSample(const Parameters& parameters) {
   for (const FlatParameters& layer : parameters.layers) {
     for (const FlatTensor& tensor : layer.tensors) total += c10::multiply_integers(tensor.shape);
   }
-  const int64_t count = std::min(total, kMostSamples);
+  const int64_t count = count_ = std::min(total, kMostSamples);
   // One from each of `count` equal stretches. A fixed stride could keep to a matrix's column.
   const auto pick = [&](int64_t i) {
     const int64_t begin = i * total / count;
@@ -28,20 +29,24 @@ GradientSample::GradientSample(const Parameters& parameters) {
     std::vector<int64_t> places;
     for (const FlatTensor& tensor : layer.tensors) {
       const int64_t end = passed + c10::multiply_integers(tensor.shape);
-      while (next < count && pick(next) < end)
-        places.push_back(tensor.offset + pick(next++) - passed);
+      for (; next < count && pick(next) < end; ++next) {
+        const int64_t place = tensor.offset + pick(next) - passed - layer.first;
+        if (place >= 0 && place < layer.grad.numel()) places.push_back(place);
+      }
       passed = end;
     }
     if (!places.empty()) layers_.push_back({layer.grad, ToDevice(places, layer.grad.device())});
   }
 }
 
-double GradientSample::ZeroRatio() const {
+double GradientSample::ZeroRatio(Communicator* shards) const {
   std::vector<Tensor> values;
   for (const Layer& layer : layers_) values.push_back(layer.grad.index_select(0, layer.places));
-  const Tensor all = at::cat(values).cpu();
+  const Tensor all = values.empty() ? at::empty({0}) : at::cat(values).cpu();
   const std::span on_host(all.const_data_ptr<float>(), all.numel());
-  return static_cast<double>(std::ranges::count(on_host, 0.0F)) / static_cast<double>(all.numel());
+  auto zeros = static_cast<double>(std::ranges::count(on_host, 0.0F));
+  if (shards != nullptr) SumOver(*shards, {&zeros, 1});
+  return zeros / static_cast<double>(count_);
 }
 
 }  // namespace hone

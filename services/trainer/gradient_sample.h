@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "common/collectives/communicator.h"
 #include "common/model/parameters.h"
 
 namespace hone {
@@ -13,8 +14,8 @@ class GradientSample {
   GradientSample() = default;
   explicit GradientSample(const Parameters& parameters);
 
-  // It waits for the device.
-  double ZeroRatio() const;
+  // It waits for the device. `shards` are the ranks that hold the parts, which all call it.
+  double ZeroRatio(Communicator* shards = nullptr) const;
 
  private:
   struct Layer {
@@ -23,6 +24,7 @@ class GradientSample {
   };
 
   std::vector<Layer> layers_;
+  int64_t count_ = 0;  // over all ranks
 };
 
 }  // namespace hone

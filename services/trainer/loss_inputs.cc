@@ -9,18 +9,47 @@
 namespace hone {
 namespace {
 
-absl::StatusOr<AdaptedModel> FreezeStart(const BaseModel& base, const v1::RunSpec& spec,
-                                         const TrainedModel& start, WorkerHost& host) {
-  const WeightLoader copier = {base.backend, SourceOf(start.parameters.values)};
-  AdaptedModel frozen;
-  if (!base.lora) {
+// A copy is laid out as the original is, so each rank has the part that it needs.
+RangeSource RangesOf(NamedSlices slices) {
+  return [slices = std::move(slices)](const std::string& name, at::IntArrayRef /*shape*/,
+                                      int64_t begin, int64_t count) -> absl::StatusOr<Tensor> {
+    const TensorSlice& slice = slices.at(name);
+    TORCH_CHECK(begin == slice.begin && count == slice.values.numel(), name, " lies elsewhere");
+    return slice.values;
+  };
+}
+
+absl::StatusOr<FrozenModel> FreezeStart(const BaseModel& base, const v1::RunSpec& spec,
+                                        const TrainedModel& start, WorkerHost& host,
+                                        Shards shards) {
+  const WeightLoader copier = {.backend = base.backend,
+                               .source = SourceOf(start.parameters.values),
+                               .shards = shards.hollow() ? &shards : nullptr,
+                               .ranges = RangesOf(start.parameters.ValueSlices())};
+  FrozenModel frozen = {{start.base.decoder}, start.base.shards};
+  if (base.lora && StartsAsBase(spec)) return frozen;
+  if (base.lora) {
+    HONE_ASSIGN_OR_RETURN(static_cast<AdaptedModel&>(frozen),
+                          LoadAdapted(frozen.decoder, base.source, *base.lora, copier,
+                                      /*side=*/std::nullopt));
+  } else {
     const auto turn = host.TakeTurn(base.backend);
     HONE_ASSIGN_OR_RETURN(frozen.decoder, Decoder::Load(base.config, copier));
-    return frozen;
   }
-  HONE_ASSIGN_OR_RETURN(frozen.decoder, host.Frozen(base));
-  if (StartsAsBase(spec)) return frozen;
-  return LoadAdapted(frozen.decoder, base.source, *base.lora, copier, /*side=*/std::nullopt);
+  frozen.shards.insert(frozen.shards.end(), shards.loaded.begin(), shards.loaded.end());
+  for (const FlatParameters& layer : start.parameters.layers) {
+    frozen.bytes += static_cast<int64_t>(layer.value.nbytes());
+  }
+  return frozen;
+}
+
+Scorer ScorerOf(const FrozenModel& model, float temperature, const Scorer& policy) {
+  return {.decoder = model.decoder.get(),
+          .adapter = model.adapter.get(),
+          .temperature = temperature,
+          .chunk = policy.chunk,
+          .shards = model.shards,
+          .parallel = policy.parallel};
 }
 
 }  // namespace
@@ -32,23 +61,21 @@ absl::Status LossInputs::StartCustom(const v1::RunSpec& spec) {
 }
 
 absl::Status LossInputs::LoadModels(const BaseModel& base, const v1::RunSpec& spec,
-                                    const TrainedModel& start, WorkerHost& host) {
+                                    const TrainedModel& start, WorkerHost& host, const Mesh& mesh) {
+  const Shards shards = ShardsFor(spec, mesh);
   if (spec.loss().reference_kl() > 0) {
-    HONE_ASSIGN_OR_RETURN(reference, FreezeStart(base, spec, start, host));
+    HONE_ASSIGN_OR_RETURN(reference, FreezeStart(base, spec, start, host, shards));
   }
   if (!HasTeacher(spec)) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const BaseModel stored, OpenTeacher(spec));
-  HONE_ASSIGN_OR_RETURN(teacher, host.Teacher(stored));
+  HONE_ASSIGN_OR_RETURN(teacher, LoadFrozen(stored, shards, [&] { return host.Teacher(stored); }));
   return absl::OkStatus();
 }
 
 GradientJob LossInputs::JobFor(const v1::RunSpec& spec, const Scorer& policy) const {
   GradientJob job = {.spec = spec, .policy = policy, .custom = custom.get()};
-  if (reference.decoder) {
-    job.reference =
-        Scorer{reference.decoder.get(), reference.adapter.get(), policy.temperature, policy.chunk};
-  }
-  if (teacher) job.teacher = Scorer{.decoder = teacher.get(), .chunk = policy.chunk};
+  if (reference.decoder) job.reference = ScorerOf(reference, policy.temperature, policy);
+  if (teacher.decoder) job.teacher = ScorerOf(teacher, /*temperature=*/1, policy);
   return job;
 }
 

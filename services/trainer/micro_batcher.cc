@@ -1,22 +1,11 @@
 #include "services/trainer/micro_batcher.h"
 
-#include <c10/util/Exception.h>
-
-#include <new>
-
-#include "absl/strings/match.h"
 #include "common/base/status.h"
 #include "common/service/run_guard.h"
+#include "services/trainer/parallel/out_of_memory.h"
 
 namespace hone {
 namespace {
-
-// LibTorch's allocator for a CPU throws a plain error.
-bool IsOutOfMemory(const std::exception& error) {
-  return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
-         dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
-         absl::StrContains(Describe(error), "DefaultCPUAllocator: can't allocate memory");
-}
 
 int64_t LargestOf(std::span<const MicroBatch> batch) {
   int64_t largest = 0;
@@ -30,36 +19,47 @@ bool IsCutAlike(std::span<const MicroBatch> first, std::span<const MicroBatch> s
 
 }  // namespace
 
-absl::StatusOr<std::vector<MicroBatch>> MicroBatcher::Pack(const v1::TokenForest& forest) const {
+absl::StatusOr<DealtBatch> MicroBatcher::Pack(const v1::TokenForest& forest) const {
   // The export shows the samples that give no gradient too.
-  return PackBatch(forest, tokens_, vocab_, spec_.packing(),
-                   spec_.token_export() ? std::vector<bool>(forest.segments_size())
-                                        : IdleSegments(forest, spec_));
+  return DealBatch(
+      forest,
+      {tokens_, vocab_, spec_.packing(),
+       spec_.token_export() ? std::vector<bool>() : IdleSegments(forest, spec_), ranks_.dealt_to,
+       ranks_.flops, NeedsWholeSamples(BatchCounts(forest), spec_.loss())});
+}
+
+absl::StatusOr<DealtBatch> MicroBatcher::Halve(const v1::TokenForest& forest,
+                                               const DealtBatch& failed, std::string_view why) {
+  for (Cap(LargestOf(failed.all)); tokens_ > 1;) {
+    tokens_ /= 2;
+    HONE_ASSIGN_OR_RETURN(DealtBatch batch, Pack(forest));
+    if (!IsCutAlike(batch.all, failed.all)) return batch;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the trainer ran out of memory with one sequence in each micro-batch, of up to ",
+                   LargestOf(failed.all), " tokens. Lower model.seq_len or ",
+                   "model.fused_lm_head_token_chunk_size, or set model.ac.mode=full. (", why, ")"));
 }
 
 absl::Status MicroBatcher::Run(const v1::TokenForest& forest, Work work) {
-  HONE_ASSIGN_OR_RETURN(std::vector<MicroBatch> batch, Pack(forest));
+  HONE_ASSIGN_OR_RETURN(DealtBatch batch, Pack(forest));
   while (true) {
     std::string why;
+    bool all_know = true;
     try {
       return work(batch);
+    } catch (const RanksOutOfMemory& error) {
+      why = error.what();
     } catch (const std::exception& error) {
       if (!IsOutOfMemory(error)) throw;
       why = Describe(error);
+      all_know = ranks_.all == 1;
     }
-    const std::vector<MicroBatch> failed = batch;
-    Cap(LargestOf(failed));
-    while (IsCutAlike(batch, failed)) {
-      if (tokens_ <= 1) {
-        return absl::ResourceExhaustedError(absl::StrCat(
-            "the trainer ran out of memory with one sequence in each micro-batch, of up to ",
-            LargestOf(failed), " tokens. Lower model.seq_len or ",
-            "model.fused_lm_head_token_chunk_size, or set model.ac.mode=full. (", why, ")"));
-      }
-      tokens_ /= 2;
-      HONE_ASSIGN_OR_RETURN(batch, Pack(forest));
-    }
+    HONE_ASSIGN_OR_RETURN(batch, Halve(forest, batch, why));
     on_retry_(tokens_);
+    if (all_know) continue;
+    return absl::UnavailableError(absl::StrCat(
+        "out of memory; the ranks start again with micro-batches of ", tokens_, " tokens"));
   }
 }
 

@@ -150,4 +150,23 @@ absl::StatusOr<std::vector<MicroBatch>> PackBatch(const v1::TokenForest& forest,
   return Packer(forest, max_tokens, packing, idle).Pack();
 }
 
+std::vector<std::span<const MicroBatch>> CutIntoParts(std::span<const MicroBatch> batch,
+                                                      const BatchCounts& counts,
+                                                      bool whole_samples) {
+  std::vector<size_t> last_of(counts.sample_rl.size());
+  for (size_t i = 0; whole_samples && i < batch.size(); ++i) {
+    for (const TokenPlace place : batch[i].places) last_of[counts.sample_of[place.segment]] = i;
+  }
+  std::vector<std::span<const MicroBatch>> parts;
+  for (size_t i = 0, first = 0, last = 0; i < batch.size(); ++i) {
+    for (const TokenPlace place : batch[i].places) {
+      last = std::max(last, last_of[counts.sample_of[place.segment]]);
+    }
+    if (last > i) continue;
+    parts.push_back(batch.subspan(first, i + 1 - first));
+    first = i + 1;
+  }
+  return parts;
+}
+
 }  // namespace hone

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -29,5 +30,10 @@ struct MicroBatch {
 absl::StatusOr<std::vector<MicroBatch>> PackBatch(const v1::TokenForest& forest, int64_t max_tokens,
                                                   int64_t vocab, bool packing = true,
                                                   const std::vector<bool>& idle = {});
+
+// The shortest runs of micro-batches whose loss can be computed apart from the others.
+std::vector<std::span<const MicroBatch>> CutIntoParts(std::span<const MicroBatch> batch,
+                                                      const BatchCounts& counts,
+                                                      bool whole_samples);
 
 }  // namespace hone

@@ -1,67 +1,107 @@
 #include "services/trainer/scoring.h"
 
+#include <array>
+
 #include "common/base/progress.h"
+#include "services/trainer/parallel/agreement.h"
 
 namespace hone {
 namespace {
 
-// Calls visit(place, log-prob) for each trained token.
+// Calls visit(place, log-prob) for each trained token, on one rank.
 template <typename Visit>
 void ForEachScore(const Scorer& scorer, std::span<const MicroBatch> batch, const Visit& visit) {
-  if (batch.empty()) return;
-  const Tensor logprobs = ScoreTargets(scorer, batch).logprobs.cpu();
+  const TokenScores scores = ScoreTargets(scorer, batch);
+  if (batch.empty() || !scorer.reports()) return;
+  const Tensor logprobs = scores.logprobs.cpu();
   const float* next = logprobs.data_ptr<float>();
   for (const MicroBatch& micro : batch) {
     for (const TokenPlace place : micro.places) visit(place, *next++);
   }
 }
 
+TokenScores Join(const std::vector<TokenScores>& parts) {
+  std::vector<Tensor> logprobs;
+  std::vector<Tensor> entropies;
+  for (const TokenScores& part : parts) {
+    logprobs.push_back(part.logprobs);
+    entropies.push_back(part.entropy);
+  }
+  return parts.empty() ? TokenScores() : TokenScores{at::cat(logprobs), at::cat(entropies)};
+}
+
+Stream Infer(const Decoder& decoder, const Pass& pass, Lockstep& lockstep) {
+  lockstep.Next();
+  Stream stream = decoder.Embed(pass);
+  for (const DecoderLayer& layer : decoder.layers()) {
+    lockstep.Next(stream);
+    DecoderLayer::Saved unused;
+    stream = layer.Forward(stream, pass, unused);
+    NoteProgress();
+  }
+  return stream;
+}
+
+TokenScores ScoreMicroBatch(const Scorer& scorer, const MicroBatch& whole, Lockstep& lockstep) {
+  const Backend& backend = scorer.decoder->backend();
+  const LmHead& head = scorer.decoder->head();
+  const PackedPass pass(scorer, whole);
+  const MicroBatch& micro = pass.share().micro();
+  const Tensor rows = ToDevice(micro.predicting_rows, backend.device);
+  const Tensor targets = ToDevice(micro.targets, backend.device);
+  const Tensor normed = head.Norm(Infer(*scorer.decoder, *pass, lockstep), rows).normed;
+  const int64_t size = scorer.ChunkOf(micro);
+  std::vector<TokenScores> chunks;
+  for (int64_t begin = 0; begin < rows.size(0); begin += size) {
+    const auto chunk = [&](const Tensor& x) { return x.slice(0, begin, begin + size); };
+    const TokenScores scores = backend.kernels->ScoreTokens(
+        head.Logits(chunk(normed)), chunk(targets), scorer.temperature, /*slope_type=*/{});
+    chunks.push_back({scores.logprobs, scores.entropy});
+    NoteProgress();
+  }
+  return pass.share().Gather(Join(chunks));
+}
+
 }  // namespace
 
 PackedPass::PackedPass(const Scorer& scorer, const MicroBatch& micro)
-    : pass_(scorer.decoder->BeginPass(micro.tokens, micro.positions, scorer.adapter)) {
-  const Backend& backend = scorer.decoder->backend();
-  pass_.packed = backend.kernels->PlanPacked(micro.segments, scorer.decoder->attention_shape());
+    : share_(micro, {scorer.parallel.mesh.context.get(), scorer.parallel.cp_style}) {
+  const Decoder& decoder = *scorer.decoder;
+  const MicroBatch& own = share_.micro();
+  pass_ = decoder.BeginPass(own.tokens, own.positions, scorer.adapter);
+  pass_.packed = share_.PlanAttention(*decoder.backend().kernels, decoder.attention_shape());
   if (scorer.dropout == 0) return;
-  pass_.adapters.front().dropout =
-      &dropout_.emplace(scorer.dropout, scorer.dropout_seed, micro.row_keys, backend.device);
+  pass_.adapters.front().dropout = &dropout_.emplace(scorer.dropout, scorer.dropout_seed,
+                                                     own.row_keys, decoder.backend().device);
 }
 
 TokenScores ScoreTargets(const Scorer& scorer, std::span<const MicroBatch> batch) {
-  const Backend& backend = scorer.decoder->backend();
-  const LmHead& head = scorer.decoder->head();
-  std::vector<Tensor> logprobs;
-  std::vector<Tensor> entropies;
-  for (const MicroBatch& micro : batch) {
-    const Tensor rows = ToDevice(micro.predicting_rows, backend.device);
-    const Tensor targets = ToDevice(micro.targets, backend.device);
-    const Tensor normed = head.Norm(scorer.decoder->Infer(*PackedPass(scorer, micro)), rows).normed;
-    const int64_t size = scorer.ChunkOf(micro);
-    for (int64_t begin = 0; begin < rows.size(0); begin += size) {
-      const auto chunk = [&](const Tensor& x) { return x.slice(0, begin, begin + size); };
-      const TokenScores scores = backend.kernels->ScoreTokens(
-          head.Logits(chunk(normed)), chunk(targets), scorer.temperature, /*slope_type=*/{});
-      logprobs.push_back(scores.logprobs);
-      entropies.push_back(scores.entropy);
-      NoteProgress();
-    }
-  }
-  return {at::cat(logprobs), at::cat(entropies)};
+  TokenScores all;
+  const auto score = [&](Lockstep& lockstep) {
+    std::vector<TokenScores> parts;
+    for (const MicroBatch& micro : batch) parts.push_back(ScoreMicroBatch(scorer, micro, lockstep));
+    all = Join(parts);
+    return absl::OkStatus();
+  };
+  scorer.InLockstep(batch.size(), /*backward=*/false, score).IgnoreError();
+  return all;
 }
 
 v1::BatchEvaluated MeasureLoss(const Scorer& scorer, const v1::TokenForest& forest,
                                std::span<const MicroBatch> batch) {
-  double sum = 0;
-  int64_t tokens = 0;
+  std::array<double, 2> sums = {};
+  double& loss = sums[0];
+  double& tokens = sums[1];
   ForEachScore(scorer, batch, [&](TokenPlace place, float logprob) {
     const float weight = ValueAt(forest.segments(place.segment).ce_weights(), place.index);
     if (weight == 0) return;
-    sum -= weight * logprob;
+    loss -= weight * logprob;
     ++tokens;
   });
+  SumOver(*scorer.parallel.mesh.all, sums);
   v1::BatchEvaluated result;
-  result.set_tokens(tokens);
-  result.set_loss(sum / static_cast<double>(std::max<int64_t>(tokens, 1)));
+  result.set_tokens(static_cast<int64_t>(tokens));
+  result.set_loss(loss / std::max(tokens, 1.0));
   return result;
 }
 
@@ -73,10 +113,18 @@ std::vector<float> RescoreForest(const Scorer& scorer, const v1::TokenForest& fo
     starts.push_back(logprobs.size());
     logprobs.insert(logprobs.end(), segment.logprobs().begin(), segment.logprobs().end());
   }
+  std::vector<double> scores(logprobs.size());
+  std::vector<double> scored(logprobs.size());
   ForEachScore(scorer, batch, [&](TokenPlace place, float logprob) {
     if (forest.segments(place.segment).logprobs().empty()) return;
-    logprobs[starts[place.segment] + place.index] = logprob;
+    scores[starts[place.segment] + place.index] = logprob;
+    scored[starts[place.segment] + place.index] = 1;
   });
+  SumOver(*scorer.parallel.mesh.all, scores);
+  SumOver(*scorer.parallel.mesh.all, scored);
+  for (size_t i = 0; i < logprobs.size(); ++i) {
+    if (scored[i] > 0) logprobs[i] = static_cast<float>(scores[i]);
+  }
   return logprobs;
 }
 

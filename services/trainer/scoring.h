@@ -7,6 +7,8 @@
 #include "common/model/decoder.h"
 #include "hone/v1/workers.pb.h"
 #include "services/trainer/packer.h"
+#include "services/trainer/parallel/context/context_share.h"
+#include "services/trainer/parallel/lockstep.h"
 
 namespace hone {
 
@@ -18,29 +20,41 @@ struct Scorer {
   int64_t chunk = 0;  // the tokens whose logits exist at once; 0 is all
   double dropout = 0;
   uint64_t dropout_seed = 0;
+  std::span<const Shard> shards;  // of the decoder and the adapter
+  Parallelism parallel;
 
   int64_t ChunkOf(const MicroBatch& micro) const {
     return chunk > 0 ? chunk : std::ssize(micro.targets);
   }
+  absl::Status InLockstep(size_t passes, bool backward, Lockstep::Work work) const {
+    return Lockstep::Run(parallel, {decoder, adapter, shards}, static_cast<int64_t>(passes),
+                         backward, work);
+  }
+  // Ranks that share their micro-batches have the same results, which must count once.
+  bool reports() const { return parallel.mesh.context->rank() == 0; }
 };
 
-// A micro-batch's pass, with the dropout that it points to.
+// The pass of this rank's share of a micro-batch, with the dropout that it points to.
 class PackedPass {
  public:
   PackedPass(const Scorer& scorer, const MicroBatch& micro);
   PackedPass(const PackedPass&) = delete;
 
   const Pass& operator*() const { return pass_; }
+  const ContextShare& share() const { return share_; }
 
  private:
+  ContextShare share_;
   std::optional<Dropout> dropout_;
   Pass pass_;
 };
 
-// The log-probs and entropies of the trained tokens of one or more micro-batches.
+// These three are collective, and `batch` is this rank's micro-batches, which may be none.
+
+// The log-probs and entropies of their trained tokens. Undefined if there are none.
 TokenScores ScoreTargets(const Scorer& scorer, std::span<const MicroBatch> batch);
 
-// The mean cross-entropy.
+// The mean cross-entropy, over all ranks.
 v1::BatchEvaluated MeasureLoss(const Scorer& scorer, const v1::TokenForest& forest,
                                std::span<const MicroBatch> batch);
 

@@ -10,6 +10,7 @@
 #include "common/base/files.h"
 #include "common/base/json.h"
 #include "common/base/status.h"
+#include "services/trainer/parallel/agreement.h"
 
 namespace hone {
 namespace {
@@ -168,6 +169,28 @@ class Exporter {
 };
 
 }  // namespace
+
+TokenValues GatherValues(const TokenValues& own, const DealtBatch& dealt, const Mesh& mesh) {
+  int64_t first = 0;
+  int64_t total = 0;
+  for (size_t i = 0; i < dealt.all.size(); ++i) {
+    total += std::ssize(dealt.all[i].places);
+    if (i < dealt.starts[mesh.data_rank()]) first = total;
+  }
+  NamedSums names;
+  for (const auto& [name, parts] : own) names[name] = 1;
+  TokenValues all;
+  for (const auto& [name, ranks] : SumByName(*mesh.all, names)) {
+    const Tensor values = at::zeros({total});
+    if (own.contains(name) && mesh.context->rank() == 0) {
+      const Tensor part = at::cat(own.at(name));
+      values.narrow(0, first, part.size(0)).copy_(part);
+    }
+    mesh.all->AllReduce(values, Reduction::kSum).Await();
+    all[name] = {values};
+  }
+  return all;
+}
 
 absl::Status ExportTokens(const v1::Batch& batch, std::span<const MicroBatch> micro_batches,
                           const TokenValues& values, const std::filesystem::path& run_folder) {

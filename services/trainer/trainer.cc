@@ -1,67 +1,86 @@
 #include "services/trainer/trainer.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
-#include "common/artifacts/checkpoint.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/base/stopwatch.h"
 #include "common/kernels/device_queue.h"
 #include "common/service/log.h"
 #include "common/spec/resolve.h"
-#include "common/spec/sharing.h"
-#include "common/weights/hugging_face.h"
-#include "common/weights/safetensors.h"
+#include "services/trainer/parallel/agreement.h"
+#include "services/trainer/parallel/replica_sum.h"
+#include "services/trainer/rank_memory.h"
 #include "services/trainer/token_export.h"
 
 namespace hone {
 
-Trainer::Trainer(std::shared_ptr<Tenancy> tenancy, v1::RunSpec spec, WorkerHost& host,
-                 BaseModel base, int64_t epoch, OnRetry on_retry)
-    : tenancy_(std::move(tenancy)),
-      spec_(std::move(spec)),
+Trainer::Trainer(Start start, WorkerHost& host, int64_t epoch, OnRetry on_retry)
+    : run_files_(std::move(start.run_files)),
+      tenancy_(std::move(start.tenancy)),
+      spec_(std::move(start.spec)),
       host_(host),
-      base_(std::move(base)),
+      base_(std::move(start.base)),
+      parallel_(
+          {std::move(start.mesh), spec_.parallel().reshard_after_forward(),
+           spec_.model().reduce_dtype() == v1::STORAGE_DTYPE_BFLOAT16 ? at::kBFloat16 : at::kFloat,
+           spec_.parallel().cp_style()}),
+      activations_(start.memory.activations),
       epoch_(epoch),
       flops_(CountTrainingFlops(base_.config, base_.lora)),
       // Dropout depends on a token's place in the batch, so there is no random state to restore.
-      batcher_(spec_, base_.config.vocab, tenancy_->memory.micro_batch_tokens,
+      batcher_(spec_, base_.config.vocab, start.memory.micro_batch_tokens,
+               {mesh().all->size(), mesh().data_ranks(), flops_},
                [this, on_retry = std::move(on_retry)](int64_t tokens) {
                  for (const FlatParameters& layer : model_.parameters.layers) layer.grad.zero_();
                  halved_ = true;
                  on_retry(tokens);
                }),
-      writer_(base_, spec_) {}
+      publisher_(spec_, base_, tenancy_->in_process.get()),
+      files_(base_, spec_, mesh(), *run_files_) {}
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const v1::WorkerCommand& load,
-                                                         WorkerHost& host, int64_t epoch,
-                                                         OnRetry on_retry) {
-  const v1::RunSpec& spec = load.load_run().spec();
-  HONE_ASSIGN_OR_RETURN(BaseModel base, OpenBaseModel(spec));
-  UseOwnQueue(base.backend.device, /*urgent=*/false);
-  HONE_ASSIGN_OR_RETURN(std::shared_ptr<Tenancy> tenancy, host.Admit(load, base));
-  const MemoryPlan& memory = tenancy->memory;
-  LogInfo("a micro-batch holds up to ", memory.micro_batch_tokens, " tokens");
-  if (const int64_t layers = memory.activations.RecomputedLayers(spec.model().seq_len())) {
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
+    const v1::WorkerCommand& load, WorkerHost& host, int64_t epoch, OnRetry on_retry,
+    const RankPlace& place, std::shared_ptr<const RunFiles> run_files) {
+  Start start = {.run_files = std::move(run_files), .spec = load.load_run().spec()};
+  const v1::RunSpec& spec = start.spec;
+  HONE_ASSIGN_OR_RETURN(start.base, OpenBaseModel(spec));
+  const at::Device device = start.base.backend.device;
+  UseOwnQueue(device, /*urgent=*/false);
+  HONE_ASSIGN_OR_RETURN(start.mesh, Mesh::Form(place, spec.parallel(), device));
+  HONE_ASSIGN_OR_RETURN(start.tenancy, AdmitRank(host, load, start.base, start.mesh));
+  start.memory = LeastOverRanks(start.tenancy->memory, start.mesh);
+  LogInfo("a micro-batch holds up to ", start.memory.micro_batch_tokens, " tokens");
+  const int64_t longest = CeilDiv<int64_t>(spec.model().seq_len(), spec.parallel().cp());
+  if (const int64_t layers = start.memory.activations.RecomputedLayers(longest)) {
     LogInfo("a sequence of model.seq_len has ", layers, " of its layers recomputed");
   }
-  std::unique_ptr<Trainer> trainer(
-      new Trainer(std::move(tenancy), spec, host, std::move(base), epoch, std::move(on_retry)));
-  const Backend& backend = trainer->base_.backend;
-  HONE_RETURN_IF_ERROR(trainer->loss_inputs_.StartCustom(spec));
-  HONE_ASSIGN_OR_RETURN(trainer->model_, TrainedModel::Load(trainer->base_, spec, host));
-  HONE_RETURN_IF_ERROR(
-      trainer->loss_inputs_.LoadModels(trainer->base_, spec, trainer->model_, host));
-  trainer->optimizer_.emplace(spec, backend, trainer->model_.parameters);
-  trainer->gradient_sample_ = GradientSample(trainer->model_.parameters);
-  HONE_ASSIGN_OR_RETURN(trainer->profiler_, Profiler::Start(spec, backend));
+  std::unique_ptr<Trainer> trainer(new Trainer(std::move(start), host, epoch, std::move(on_retry)));
+  HONE_RETURN_IF_ERROR(trainer->Load());
   return trainer;
 }
 
-TrainerState Trainer::State(bool with_optimizer) const {
-  return {model_.parameters.masters, with_optimizer ? optimizer_->State() : NamedTensors()};
+absl::Status Trainer::Load() {
+  HONE_RETURN_IF_ERROR(loss_inputs_.StartCustom(spec_));
+  HONE_ASSIGN_OR_RETURN(model_, TrainedModel::Load(base_, spec_, host_, parallel_));
+  HONE_RETURN_IF_ERROR(loss_inputs_.LoadModels(base_, spec_, model_, host_, mesh()));
+  optimizer_.emplace(spec_, base_.backend, model_.parameters, mesh().shards);
+  std::vector<Tensor> gradients;
+  for (const auto& [name, slice] : model_.parameters.GradSlices())
+    gradients.push_back(slice.values);
+  compressor_.emplace(spec_.parallel().compression(), spec_.seed(), mesh(), std::move(gradients));
+  gradient_sample_ = GradientSample(model_.parameters);
+  HONE_ASSIGN_OR_RETURN(profiler_,
+                        Profiler::Start(mesh().leads() ? spec_ : v1::RunSpec(), base_.backend));
+  return absl::OkStatus();
+}
+
+NamedSlices Trainer::LikeGradients(std::span<const Tensor> tensors) const {
+  NamedSlices slices = model_.parameters.GradSlices();
+  auto tensor = tensors.begin();
+  for (auto& [name, slice] : slices) slice.values = *tensor++;
+  return slices;
 }
 
 absl::Status Trainer::Restore(const v1::RestoreTraining& request) {
@@ -69,10 +88,10 @@ absl::Status Trainer::Restore(const v1::RestoreTraining& request) {
     const bool with_optimizer =
         !(request.has_skip_optimizer() ? request.skip_optimizer() : spec_.ckpt().skip_optimizer());
     const auto turn = host_.TakeTurn(base_.backend);
-    const absl::Status read = ReadState(request.shared_folder(), State(with_optimizer));
-    // The orchestrator has checked it, but it may have been damaged up to the moment it was read.
-    HONE_RETURN_IF_ERROR(CheckpointFolder(request.shared_folder()).Verify(with_optimizer).status());
-    HONE_RETURN_IF_ERROR(read);
+    HONE_RETURN_IF_ERROR(
+        files_.Restore(request.shared_folder(), model_.parameters.MasterSlices(),
+                       with_optimizer ? optimizer_->Slices() : NamedSlices(),
+                       [this] { return LikeGradients(compressor_->ResetResiduals()); }));
     model_.AdoptMasters();
   }
   version_.set_epoch(epoch_);
@@ -86,28 +105,52 @@ Scorer Trainer::PolicyFor(const v1::Batch& batch) const {
           .temperature = batch.tokens().temperature(),
           .chunk = spec_.model().fused_lm_head_token_chunk_size(),
           .dropout = base_.lora ? base_.lora->dropout : 0,
-          .dropout_seed = MixSeed(~spec_.seed(), batch.step())};
+          .dropout_seed = MixSeed(~spec_.seed(), batch.step()),
+          .shards = model_.shards,
+          .parallel = parallel_};
 }
 
-absl::Status Trainer::Accumulate(const v1::Batch& batch, std::span<const MicroBatch> micro_batches,
+absl::Status Trainer::Accumulate(const v1::Batch& batch, const DealtBatch& dealt,
                                  StepReport& report) const {
   report = {};
+  const std::span<const MicroBatch> own = dealt.Of(mesh().data_rank());
   GradientJob job = loss_inputs_.JobFor(spec_, PolicyFor(batch));
-  job.budget = tenancy_->memory.activations;
+  job.budget = activations_;
   TokenValues values;
-  HONE_ASSIGN_OR_RETURN(report.metrics,
-                        AccumulateGradients(job, batch.tokens(), micro_batches,
-                                            spec_.token_export() ? &values : nullptr));
-  report.zero_grad_ratio = gradient_sample_.ZeroRatio();
-  for (const MicroBatch& micro : micro_batches) {
-    const int64_t rows = std::ssize(micro.tokens);
-    const int64_t attended = std::reduce(micro.positions.begin(), micro.positions.end(), rows);
-    report.rows += rows;
-    report.flops += flops_.per_row * rows + flops_.per_attended * attended +
-                    flops_.per_target * std::ssize(micro.targets);
+  HONE_ASSIGN_OR_RETURN(
+      report.metrics,
+      AccumulateGradients(job, batch.tokens(), own, spec_.token_export() ? &values : nullptr));
+  for (const MicroBatch& micro : own) {
+    report.rows += std::ssize(micro.tokens) / mesh().context->size();
+    report.flops += FlopsOf(micro, flops_) / mesh().context->size();
   }
-  return spec_.token_export() ? ExportTokens(batch, micro_batches, values, spec_.output_dir())
-                              : absl::OkStatus();
+  if (!spec_.token_export()) return absl::OkStatus();
+  values = GatherValues(values, dealt, mesh());
+  return mesh().leads() ? ExportTokens(batch, dealt.all, values, spec_.output_dir())
+                        : absl::OkStatus();
+}
+
+void Trainer::Update(const v1::Batch& batch, double lr, StepReport& report) {
+  // With no gradient, momentum and weight decay alone would still move the weights.
+  const bool learns = report.metrics.micro_batches() > 0 &&
+                      !std::ranges::all_of(IdleSegments(batch.tokens(), spec_), std::identity());
+  if (learns && !compressor_->compresses()) {
+    SumOverReplicas(model_.parameters, *mesh().replicas, parallel_.reduce_type);
+  }
+  report.zero_grad_ratio = gradient_sample_.ZeroRatio(mesh().shards.get());
+  if (learns) {
+    compressor_->Exchange(batch.step());
+    report.metrics.set_grad_norm(optimizer_->Step(lr));
+  }
+  if (model_.adapter) model_.adapter->Refresh();
+}
+
+void Trainer::CheckTransfers() const {
+  if (mesh().all->size() == 1) return;
+  QueuedWork(base_.backend.device).Await();
+  mesh().Check();
+  // Otherwise a rank would report a result that another had spoilt with what it failed to receive.
+  MaxOver(*mesh().all, 0);
 }
 
 absl::StatusOr<StepReport> Trainer::Train(const v1::Batch& batch, double lr) {
@@ -119,23 +162,22 @@ absl::StatusOr<StepReport> Trainer::Train(const v1::Batch& batch, double lr) {
   const Stopwatch watch;
   StepReport report;
   v1::TrainMetrics& metrics = report.metrics;
-  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](std::span<const MicroBatch> micro_batches) {
-    return Accumulate(batch, micro_batches, report);
-  }));
-  // With no gradient, momentum and weight decay alone would still move the weights.
-  if (metrics.micro_batches() > 0 &&
-      !std::ranges::all_of(IdleSegments(batch.tokens(), spec_), std::identity())) {
-    metrics.set_grad_norm(optimizer_->Step(lr));
-  }
-  if (model_.adapter) model_.adapter->Refresh();
+  HONE_RETURN_IF_ERROR(batcher_.Run(
+      batch.tokens(), [&](const DealtBatch& dealt) { return Accumulate(batch, dealt, report); }));
+  Update(batch, lr, report);
+  CheckTransfers();
   report.compute_seconds = watch.seconds();
   HONE_RETURN_IF_ERROR(profiler_->EndStep(batch.step()));
+  HONE_RETURN_IF_ERROR(run_files_->HandOver());
   metrics.set_lr(lr);
   if (const auto bytes = base_.backend.PeakBytes()) metrics.set_peak_device_bytes(*bytes);
   if (std::exchange(halved_, false)) metrics.set_micro_batch_tokens(batcher_.tokens());
   report.step = batch.step();
   report.micro_batch_tokens = batcher_.tokens();
   report.peak_flops = base_.backend.PeakFlops();
+  report.parameter_bytes = model_.parameters.Bytes() + model_.base.bytes +
+                           loss_inputs_.reference.bytes + loss_inputs_.teacher.bytes;
+  report.optimizer_bytes = optimizer_->Bytes();
   version_.set_epoch(epoch_);
   version_.set_step(batch.step());
   return report;
@@ -146,53 +188,50 @@ absl::StatusOr<v1::BatchEvaluated> Trainer::Evaluate(const v1::Batch& batch) {
   Scorer policy = PolicyFor(batch);
   policy.dropout = 0;
   v1::BatchEvaluated evaluated;
-  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](std::span<const MicroBatch> micro_batches) {
-    evaluated = MeasureLoss(policy, batch.tokens(), micro_batches);
+  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](const DealtBatch& dealt) {
+    evaluated = MeasureLoss(policy, batch.tokens(), dealt.Of(mesh().data_rank()));
     return absl::OkStatus();
   }));
+  CheckTransfers();
   return evaluated;
 }
 
 absl::StatusOr<v1::BatchScored> Trainer::Score(const v1::Batch& batch) {
   const auto turn = host_.TakeTurn(base_.backend);
   std::vector<float> logprobs;
-  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](std::span<const MicroBatch> micro_batches) {
-    logprobs = RescoreForest(PolicyFor(batch), batch.tokens(), micro_batches);
+  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](const DealtBatch& dealt) {
+    logprobs = RescoreForest(PolicyFor(batch), batch.tokens(), dealt.Of(mesh().data_rank()));
     return absl::OkStatus();
   }));
+  CheckTransfers();
   v1::BatchScored scored;
   scored.set_step(batch.step());
   scored.mutable_logprobs()->Assign(logprobs.begin(), logprobs.end());
   return scored;
 }
 
-absl::StatusOr<v1::PublishedWeights> Trainer::Publish(bool served) const {
-  if (!served || !Samples(spec_)) {
-    v1::PublishedWeights unread;
-    *unread.mutable_version() = version_;
-    return unread;
-  }
-  return PublishWeights(model_.parameters.values, version_,
-                        WantsWeightsInMemory(spec_) ? tenancy_->in_process.get() : nullptr,
-                        std::filesystem::path(spec_.output_dir()) / "broadcasts");
+absl::StatusOr<v1::PublishedWeights> Trainer::Publish(bool served) {
+  return publisher_.Publish(version_, served, model_.parameters, mesh());
 }
 
-void Trainer::Save(const v1::SaveCheckpoint& request, BackgroundWriter::Done done) {
-  writer_.Write(State(!spec_.ckpt().weights_only()), request.shared_folder(),
-                [version = version_, done = std::move(done)](v1::CheckpointSaved saved) {
-                  *saved.mutable_version() = version;
-                  done(std::move(saved));
-                });
+void Trainer::Save(const v1::SaveCheckpoint& request, TrainerFiles::Done done) {
+  RankState state = {model_.parameters.MasterSlices()};
+  if (!spec_.ckpt().weights_only()) {
+    state.optimizer = optimizer_->Slices();
+    if (const auto& residuals = compressor_->residuals())
+      state.residuals = LikeGradients(*residuals);
+  }
+  files_.Save(std::move(state), request.shared_folder(),
+              [version = version_, done = std::move(done)](v1::CheckpointSaved saved) {
+                *saved.mutable_version() = version;
+                done(std::move(saved));
+              });
 }
 
 absl::Status Trainer::Export(const v1::ExportResult& request) const {
   HONE_RETURN_IF_ERROR(profiler_->EndRun());
-  if (!request.has_shared_folder()) return absl::OkStatus();
-  const TrainedWeights weights = {base_, spec_, SourceOf(model_.parameters.masters)};
-  HONE_RETURN_IF_ERROR(
-      SaveTrained(weights, model_.parameters.master_type, request.shared_folder()));
-  return request.has_merged_folder() ? SaveMerged(weights, at::kFloat, request.merged_folder())
-                                     : absl::OkStatus();
+  HONE_RETURN_IF_ERROR(run_files_->HandOver());
+  return files_.Export(model_.parameters.MasterSlices(), request);
 }
 
 }  // namespace hone

@@ -6,30 +6,36 @@
 #include <optional>
 
 #include "common/hub/model_flops.h"
-#include "services/trainer/checkpoint/background_writer.h"
+#include "services/trainer/checkpoint/trainer_files.h"
 #include "services/trainer/gradient_sample.h"
 #include "services/trainer/loss_inputs.h"
 #include "services/trainer/micro_batcher.h"
 #include "services/trainer/optim/optimizer.h"
+#include "services/trainer/parallel/compression/gradient_compressor.h"
 #include "services/trainer/profiler.h"
+#include "services/trainer/publish/weight_publisher.h"
 #include "services/trainer/trained_model.h"
 #include "services/trainer/trainer_metrics.h"
 
 namespace hone {
 
-// After any error or exception it can only be destroyed.
+// One rank of it: all make the same calls, with the same batches, and get the same results. After
+// any error or exception it can only be destroyed.
 class Trainer {
  public:
   // Told the new size of a micro-batch, each time that memory has run out.
   using OnRetry = std::function<void(int64_t tokens)>;
 
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const v1::WorkerCommand& load,
-                                                         WorkerHost& host, int64_t epoch,
-                                                         OnRetry on_retry);
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
+      const v1::WorkerCommand& load, WorkerHost& host, int64_t epoch, OnRetry on_retry,
+      const RankPlace& place = {}, std::shared_ptr<const RunFiles> run_files = RunFiles::Local());
 
   const v1::RunSpec& spec() const { return spec_; }
   const BaseModel& base() const { return base_; }
+  const Mesh& mesh() const { return parallel_.mesh; }
+  const Parameters& parameters() const { return model_.parameters; }
   const v1::WeightVersion& version() const { return version_; }
+  const WeightPublisher& publisher() const { return publisher_; }
 
   absl::Status Restore(const v1::RestoreTraining& request);
   void CapMicroBatch(int64_t tokens) { batcher_.Cap(tokens); }
@@ -37,24 +43,41 @@ class Trainer {
   absl::StatusOr<StepReport> Train(const v1::Batch& batch, double lr);
   absl::StatusOr<v1::BatchEvaluated> Evaluate(const v1::Batch& batch);
   absl::StatusOr<v1::BatchScored> Score(const v1::Batch& batch);
-  absl::StatusOr<v1::PublishedWeights> Publish(bool served) const;
-  void Save(const v1::SaveCheckpoint& request, BackgroundWriter::Done done);
+  absl::StatusOr<v1::PublishedWeights> Publish(bool served);
+  void Save(const v1::SaveCheckpoint& request, TrainerFiles::Done done);
   absl::Status Export(const v1::ExportResult& request) const;
 
  private:
-  Trainer(std::shared_ptr<Tenancy> tenancy, v1::RunSpec spec, WorkerHost& host, BaseModel base,
-          int64_t epoch, OnRetry on_retry);
+  // What it has before any weight is loaded.
+  struct Start {
+    std::shared_ptr<const RunFiles> run_files;
+    std::shared_ptr<Tenancy> tenancy;
+    v1::RunSpec spec;
+    BaseModel base;
+    Mesh mesh;
+    MemoryPlan memory;  // the same on all ranks
+  };
+
+  Trainer(Start start, WorkerHost& host, int64_t epoch, OnRetry on_retry);
+  absl::Status Load();
   // Adds to the gradients, and changes no weight.
-  absl::Status Accumulate(const v1::Batch& batch, std::span<const MicroBatch> micro_batches,
+  absl::Status Accumulate(const v1::Batch& batch, const DealtBatch& dealt,
                           StepReport& report) const;
+  void Update(const v1::Batch& batch, double lr, StepReport& report);
+  // On a GPU, one that failed shows only once the device has caught up. It throws PeerLost.
+  void CheckTransfers() const;
   // As it is while that batch is trained, dropout included.
   Scorer PolicyFor(const v1::Batch& batch) const;
-  TrainerState State(bool with_optimizer) const;
+  // Of tensors that are like the gradients, in their order.
+  NamedSlices LikeGradients(std::span<const Tensor> tensors) const;
 
-  const std::shared_ptr<Tenancy> tenancy_;  // first, so that it goes after the memory that it plans
+  const std::shared_ptr<const RunFiles> run_files_;
+  const std::shared_ptr<Tenancy> tenancy_;  // early, so that it goes after the memory that it plans
   const v1::RunSpec spec_;
   WorkerHost& host_;
   const BaseModel base_;
+  const Parallelism parallel_;
+  const ActivationBudget activations_;
   const int64_t epoch_;
   const TrainingFlops flops_;
   v1::WeightVersion version_;
@@ -63,9 +86,11 @@ class Trainer {
   TrainedModel model_;
   LossInputs loss_inputs_;
   std::optional<Optimizer> optimizer_;
+  std::optional<GradientCompressor> compressor_;
   GradientSample gradient_sample_;
   std::unique_ptr<Profiler> profiler_;
-  BackgroundWriter writer_;
+  WeightPublisher publisher_;
+  TrainerFiles files_;
 };
 
 }  // namespace hone

@@ -32,7 +32,7 @@ absl::Status Probe(const std::vector<std::string>& args) {
   HONE_ASSIGN_OR_RETURN(const BaseModel base, OpenBaseModel(spec));
   WorkerHost host(/*colocated=*/false);
   HONE_ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Load(base, spec, host));
-  const auto& [parameters, decoder, adapter] = model;
+  const auto& [parameters, decoder, adapter, frozen, shards] = model;
   const std::vector<bool> skipped =
       spec.token_export() ? std::vector<bool>(forest.segments_size()) : IdleSegments(forest, spec);
   HONE_ASSIGN_OR_RETURN(const auto batch, PackBatch(forest, spec.max_micro_batch_tokens(),

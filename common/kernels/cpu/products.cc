@@ -81,6 +81,8 @@ class PackedMatrix : public Matrix {
     return out;
   }
 
+  std::vector<Tensor> Memory() const override { return {panels_}; }
+
  private:
   int64_t width_;
   Tensor panels_;
@@ -89,23 +91,23 @@ class PackedMatrix : public Matrix {
 // One NF4 module, which the GEMM decodes a panel at a time.
 class CodedMatrix : public Matrix {
  public:
-  explicit CodedMatrix(const Nf4Weight& weight)
-      : reader_(weight),
-        forward_(weight.View(), /*transposed=*/true),
-        backward_(weight.View(), /*transposed=*/false) {}
+  explicit CodedMatrix(const Nf4Weight& weight) : reader_(weight) {}
 
   void Apply(const Tensor& x, const Tensor& out, ProductMode mode) const override {
-    Multiply(x, {}, cpu::Packing::kSource, out, mode, &forward_);
+    const cpu::Nf4Panels panels(reader_.weight().View(), /*transposed=*/true);
+    Multiply(x, {}, cpu::Packing::kSource, out, mode, &panels);
   }
   void ApplyTransposed(const Tensor& grad, const Tensor& out, ProductMode mode) const override {
-    Multiply(grad, {}, cpu::Packing::kSource, out, mode, &backward_);
+    const cpu::Nf4Panels panels(reader_.weight().View(), /*transposed=*/false);
+    Multiply(grad, {}, cpu::Packing::kSource, out, mode, &panels);
   }
   Tensor Rows(const Tensor& ids) const override { return reader_.Rows(ids); }
+  std::vector<Tensor> Memory() const override {
+    return {reader_.weight().codes, reader_.weight().scales};
+  }
 
  private:
-  Nf4Reader reader_;  // owns the memory
-  cpu::Nf4Panels forward_;
-  cpu::Nf4Panels backward_;
+  Nf4Reader reader_;
 };
 
 }  // namespace

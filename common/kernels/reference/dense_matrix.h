@@ -17,6 +17,7 @@ class DenseMatrix : public Matrix {
     kernels_.MatMul(grad, weight_, out, mode);
   }
   Tensor Rows(const Tensor& ids) const override { return weight_.index_select(0, ids); }
+  std::vector<Tensor> Memory() const override { return {weight_}; }
 
  protected:
   const Kernels& kernels_;

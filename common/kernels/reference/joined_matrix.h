@@ -59,6 +59,14 @@ class JoinedMatrix : public Matrix {
     return rows.all();
   }
 
+  std::vector<Tensor> Memory() const override {
+    std::vector<Tensor> all;
+    for (const Part& part : parts_) {
+      std::ranges::move(part.matrix->Memory(), std::back_inserter(all));
+    }
+    return all;
+  }
+
  private:
   std::vector<Part> parts_;
 };

@@ -54,4 +54,12 @@ Tensor Nf4Matrix::Rows(const Tensor& ids) const {
   return rows.all();
 }
 
+std::vector<Tensor> Nf4Matrix::Memory() const {
+  std::vector<Tensor> all;
+  for (const Nf4Reader& module : modules_) {
+    all.insert(all.end(), {module.weight().codes, module.weight().scales});
+  }
+  return all;
+}
+
 }  // namespace hone

@@ -19,6 +19,7 @@ class Nf4Matrix : public Matrix {
   void Apply(const Tensor& x, const Tensor& out, ProductMode mode) const override;
   void ApplyTransposed(const Tensor& grad, const Tensor& out, ProductMode mode) const override;
   Tensor Rows(const Tensor& ids) const override;
+  std::vector<Tensor> Memory() const override;
 
  protected:
   // Fills `out` with the module's rows from `first` on.

@@ -41,6 +41,12 @@ struct BatchCounts {
   int64_t rl_samples = 0;          // those whose part is not 0
 };
 
+// If so, a token's gradient depends on the others of its sample.
+inline bool NeedsWholeSamples(const BatchCounts& counts, const v1::LossSpec& spec) {
+  return counts.rl > 0 &&
+         (spec.type() == v1::LOSS_TYPE_CUSTOM || spec.ratio() == v1::LOSS_SCOPE_SEQUENCE);
+}
+
 // By segment: those of the samples that count in the loss's divisor, but add exactly nothing to it
 // or to its gradient, and so need not go through the model.
 std::vector<bool> IdleSegments(const v1::TokenForest& forest, const v1::RunSpec& spec);

@@ -33,11 +33,6 @@ BatchLoss::BatchLoss(const v1::TokenForest& forest, const v1::LossSpec& spec, Cu
       custom_(forest, counts_, spec, custom),
       values_(values) {}
 
-bool BatchLoss::needs_whole_samples() const {
-  return counts_.rl > 0 &&
-         (spec_.type() == v1::LOSS_TYPE_CUSTOM || spec_.ratio() == v1::LOSS_SCOPE_SEQUENCE);
-}
-
 PolicyTerms BatchLoss::BuiltIn(const LossTokens& tokens, const Tensor& logprobs) const {
   if (counts_.rl == 0) return {};
   const PolicyTokens policy = tokens.With(logprobs, tokens.rl_weights);
@@ -124,12 +119,18 @@ void BatchLoss::Record(const LossTokens& tokens, const TokenScores& scores,
   record("loss_gradient", terms.grad / divisor());
 }
 
-v1::TrainMetrics BatchLoss::Metrics() const {
-  std::map<std::string, double> sums;
+std::map<std::string, double> BatchLoss::Sums() const {
+  std::map<std::string, double> sums = custom_.sums();
+  sums["tokens"] = static_cast<double>(tokens_);
   const Tensor on_host = sums_.defined() ? sums_.cpu() : sums_;
   for (size_t i = 0; i < sum_names_.size(); ++i)
     sums[sum_names_[i]] = on_host.data_ptr<double>()[i];
-  const auto sampled = sums.contains("sampled") ? static_cast<int64_t>(sums["sampled"]) : tokens_;
+  return sums;
+}
+
+v1::TrainMetrics BatchLoss::Metrics(std::map<std::string, double> sums) const {
+  const auto tokens = static_cast<int64_t>(sums["tokens"]);
+  const auto sampled = sums.contains("sampled") ? static_cast<int64_t>(sums["sampled"]) : tokens;
   const auto mean = [&](const char* name, int64_t count) {
     return sums[name] / static_cast<double>(std::max<int64_t>(count, 1));
   };
@@ -140,7 +141,7 @@ v1::TrainMetrics BatchLoss::Metrics() const {
   // Tokens that skipped the model were not dropped.
   const int64_t droppable = std::max(sampled, counts_.rl);
   metrics.set_masked_fraction(mean("dropped", droppable));
-  metrics.set_trained_tokens(tokens_);
+  metrics.set_trained_tokens(tokens);
   const auto report = [&](const char* name, int64_t count) {
     if (sums.contains(name)) (*metrics.mutable_metrics())[name] = mean(name, count);
   };
@@ -149,7 +150,9 @@ v1::TrainMetrics BatchLoss::Metrics() const {
   report("reference_kl", counts_.rl);
   report("ref_kl", counts_.ref_kl);
   report("nll", counts_.ce);
-  for (const auto& [name, value] : custom_.Means()) (*metrics.mutable_metrics())[name] = value;
+  for (const auto& [name, value] : CustomTerms::Means(sums)) {
+    (*metrics.mutable_metrics())[name] = value;
+  }
   return metrics;
 }
 

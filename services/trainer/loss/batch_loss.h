@@ -24,8 +24,7 @@ class BatchLoss {
 
   const BatchCounts& counts() const { return counts_; }
   int64_t divisor() const { return Divisor(counts_); }
-  // If so, a token's gradient depends on the others of its sample.
-  bool needs_whole_samples() const;
+  bool needs_whole_samples() const { return NeedsWholeSamples(counts_, spec_); }
 
   LossTokens Gather(std::span<const TokenPlace> places, at::Device device) const {
     return LossTokens::Gather(forest_, counts_, spec_, places, device);
@@ -36,8 +35,10 @@ class BatchLoss {
   // The gradient of a part of the batch, which also enters the metrics. Give it each token once.
   absl::StatusOr<Tensor> Settle(const LossTokens& tokens, const TokenScores& scores);
 
-  // It waits for the device.
-  v1::TrainMetrics Metrics() const;
+  // Of the parts that were settled here. It waits for the device.
+  std::map<std::string, double> Sums() const;
+  // From the sums of all the batch's parts.
+  v1::TrainMetrics Metrics(std::map<std::string, double> sums) const;
 
  private:
   PolicyTerms BuiltIn(const LossTokens& tokens, const Tensor& logprobs) const;

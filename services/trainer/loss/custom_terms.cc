@@ -51,17 +51,19 @@ absl::StatusOr<PolicyTerms> CustomTerms::Compute(const LossTokens& tokens, const
       grad[indexes[i]] = static_cast<float>(share * answer->gradient[i]);
     }
     for (const auto& [name, value] : answer->metrics) {
-      metrics_[name].sum += value;
-      ++metrics_[name].samples;
+      sums_["loss/" + name] += value;
+      ++sums_["samples/loss/" + name];
     }
     ++answer;
   }
   return PolicyTerms{ToDevice(loss, logprobs.device()), ToDevice(grad, logprobs.device())};
 }
 
-std::map<std::string, double> CustomTerms::Means() const {
+std::map<std::string, double> CustomTerms::Means(const std::map<std::string, double>& sums) {
   std::map<std::string, double> means;
-  for (const auto& [name, total] : metrics_) means["loss/" + name] = total.sum / total.samples;
+  for (const auto& [name, sum] : sums) {
+    if (name.starts_with("loss/")) means[name] = sum / sums.at("samples/" + name);
+  }
   return means;
 }
 

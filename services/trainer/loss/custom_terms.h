@@ -21,20 +21,17 @@ class CustomTerms {
   // `tokens` must hold whole samples. Each token gets an even part of its sample's loss.
   absl::StatusOr<PolicyTerms> Compute(const LossTokens& tokens, const Tensor& logprobs);
 
-  // Each of the function's metrics, over the samples so far that gave it.
-  std::map<std::string, double> Means() const;
+  // Of the function's metrics so far, and of the samples that gave each.
+  const std::map<std::string, double>& sums() const { return sums_; }
+  // Each metric, from such sums among others.
+  static std::map<std::string, double> Means(const std::map<std::string, double>& sums);
 
  private:
-  struct Total {
-    double sum = 0;
-    int64_t samples = 0;
-  };
-
   const v1::TokenForest& forest_;
   const BatchCounts& counts_;
   const v1::LossSpec& spec_;
   CustomLoss* function_;
-  std::map<std::string, Total> metrics_;
+  std::map<std::string, double> sums_;
 };
 
 }  // namespace hone

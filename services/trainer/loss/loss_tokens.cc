@@ -60,13 +60,13 @@ LossTokens LossTokens::Gather(const v1::TokenForest& forest, const BatchCounts& 
   return tokens;
 }
 
-LossTokens LossTokens::Narrow(int64_t begin, int64_t size) const {
+LossTokens LossTokens::Map(absl::FunctionRef<Tensor(const Tensor&)> pick) const {
   LossTokens part = *this;
-  part.places = places.subspan(begin, size);
+  part.places = {};
   for (Tensor* tensor : {&part.rl_weights, &part.ce_weights, &part.ref_kl_weights,
                          &part.sampler_logprobs, &part.advantages, &part.old_logprobs,
                          &part.samples, &part.reference_logprobs, &part.teacher_logprobs}) {
-    if (tensor->defined()) *tensor = tensor->narrow(0, begin, size);
+    if (tensor->defined()) *tensor = pick(*tensor);
   }
   return part;
 }

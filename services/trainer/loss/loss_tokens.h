@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "services/trainer/loss/batch_counts.h"
 #include "services/trainer/loss/policy_loss.h"
 
@@ -30,7 +31,8 @@ struct LossTokens {
                            const v1::LossSpec& spec, std::span<const TokenPlace> places,
                            at::Device device);
 
-  LossTokens Narrow(int64_t begin, int64_t size) const;
+  // Some of the tokens, without their places. `pick` takes them from each tensor.
+  LossTokens Map(absl::FunctionRef<Tensor(const Tensor&)> pick) const;
   PolicyTokens With(const Tensor& logprobs, const Tensor& weights) const;
 };
 

@@ -1,1 +1,1 @@
-hone_library(optim TENSORS DEPS hone_model hone_spec)
+hone_library(optim TENSORS DEPS hone_model hone_parallel hone_spec)

@@ -4,38 +4,78 @@
 
 #include "common/spec/optimizer_memory.h"
 #include "services/trainer/optim/directions.h"
+#include "services/trainer/parallel/agreement.h"
 
 namespace hone {
 namespace {
 
 void ListFrozenGrads(const FlatParameters& layer, std::vector<Tensor>& gaps) {
+  const auto add = [&](int64_t begin, int64_t end) {
+    const Tensor gap = layer.SliceOf({.offset = begin, .shape = {end - begin}}, layer.grad).values;
+    if (gap.numel() > 0) gaps.push_back(gap);
+  };
   int64_t end = 0;
   for (const FlatTensor& tensor : layer.tensors) {
-    if (tensor.offset > end) gaps.push_back(layer.grad.slice(0, end, tensor.offset));
+    add(end, tensor.offset);
     end = tensor.offset + SizeOf(tensor);
   }
-  if (end < layer.grad.numel()) gaps.push_back(layer.grad.slice(0, end));
+  add(end, std::max(end, layer.first + layer.grad.numel()));
+}
+
+Backend HomeOf(const Parameters& parameters, const Backend& backend) {
+  const bool moved =
+      !parameters.layers.empty() && parameters.layers[0].master.device() != backend.device;
+  return moved ? ChooseBackend(at::kCPU, {}).value() : backend;
+}
+
+// For a method that has left its direction in the gradient's place.
+ElementwiseRule Descent(const v1::OptimSpec& optim) {
+  return {
+      .update = [decay = optim.weight_decay()](const Stretch& tile, const StepSettings& settings) {
+        Descend(tile, tile.grad, settings.lr, decay);
+      }};
+}
+
+std::string AdafactorName(const FlatTensor& tensor, size_t axis) {
+  TORCH_CHECK(tensor.shape.size() <= 2, tensor.name, " has more than two dimensions");
+  return tensor.name + ".exp_avg_sq" +
+         (tensor.shape.size() == 1 ? "" : std::array{"_row", "_col"}[axis]);
+}
+
+std::vector<int64_t> ShapeOf(const StateKind& kind, const FlatTensor& tensor) {
+  return kind.block == 1 ? tensor.shape : std::vector{CeilDiv(SizeOf(tensor), kind.block)};
 }
 
 }  // namespace
 
-Optimizer::Optimizer(const v1::RunSpec& spec, const Backend& backend, const Parameters& parameters)
+Optimizer::Optimizer(const v1::RunSpec& spec, const Backend& backend, const Parameters& parameters,
+                     std::shared_ptr<Communicator> shards)
     : backend_(backend),
+      home_(HomeOf(parameters, backend)),
+      shards_(shards ? std::move(shards) : Communicator::Alone(backend.device)),
       max_norm_(spec.optim().max_norm()),
-      store_(backend.device, OffloadsOptimizer(spec)) {
+      store_(home_.device, OffloadsOptimizer(spec) && home_.device == backend.device) {
+  std::vector<TensorGroup> needed_whole;
   for (const FlatParameters& layer : parameters.layers) {
     if (layer.grad.numel() == 0) continue;
     grads_.push_back(layer.grad);
     if (layer.has_frozen_gaps) ListFrozenGrads(layer, frozen_grads_);
-    for (const TensorGroup& group : GroupTensors(spec, layer)) AddGroup(group, spec.optim());
+    for (TensorGroup& group : GroupTensors(spec, layer, parameters.sharded ? shards_->size() : 0)) {
+      group.counts.empty() ? AddGroup(group, spec.optim())
+                           : needed_whole.push_back(std::move(group));
+    }
   }
+  std::ranges::stable_sort(needed_whole, std::greater(),
+                           [](const TensorGroup& group) { return SizeOf(group.tensors[0]); });
+  for (const TensorGroup& group : needed_whole) AddWhole(group, spec.optim());
 }
 
 void Optimizer::AddGroup(const TensorGroup& group, const v1::OptimSpec& optim) {
   if (group.type == v1::OPTIMIZER_TYPE_ADAFACTOR) {
     AddAdafactor(group);
   } else {
-    AddElementwise(group, RuleFor(group.type, optim, backend_, group.weights.master.scalar_type()));
+    AddElementwise(group, RuleFor(group.type, optim, home_, group.weights.master.scalar_type()),
+                   pieces_);
     if (group.type != v1::OPTIMIZER_TYPE_MUON) return;
     pieces_.push_back({group.weights, group.rate,
                        [backend = backend_, shape = group.tensors[0].shape](
@@ -43,42 +83,39 @@ void Optimizer::AddGroup(const TensorGroup& group, const v1::OptimSpec& optim) {
                          Orthogonalize(matrix.grad.view(shape), backend);
                        }});
   }
-  // Those two have left their direction in the gradient's place.
-  AddElementwise(group, {.update = [decay = optim.weight_decay()](const Stretch& tile,
-                                                                  const StepSettings& settings) {
-                   Descend(tile, tile.grad, settings.lr, decay);
-                 }});
+  AddElementwise(group, Descent(optim), pieces_);
 }
 
-void Optimizer::AddElementwise(const TensorGroup& group, const ElementwiseRule& rule) {
+void Optimizer::AddElementwise(const TensorGroup& group, const ElementwiseRule& rule,
+                               std::vector<Piece>& pieces) {
   Stretch whole = group.weights;
   for (const StateKind& kind : rule.state) {
     whole.state.push_back(store_.Zeros(CeilDiv(whole.size(), kind.block), kind.type));
     for (const FlatTensor& tensor : group.tensors) {
-      const Tensor own = whole.state.back().narrow(0, tensor.offset / kind.block,
-                                                   CeilDiv(SizeOf(tensor), kind.block));
-      state_[tensor.name + "." + kind.name] = kind.block == 1 ? own.view(tensor.shape) : own;
+      TensorSlice& slice = state_[tensor.name + "." + kind.name];
+      const TensorSlice held = TensorSlice::Within(whole.grad, tensor.offset, tensor.shape);
+      const int64_t first = std::max<int64_t>(tensor.offset, 0) / kind.block;
+      slice = {
+          ShapeOf(kind, tensor), CeilDiv(held.begin, kind.block),
+          whole.state.back().slice(0, first, first + CeilDiv(held.values.numel(), kind.block))};
     }
   }
   const bool in_place = group.type == v1::OPTIMIZER_TYPE_ADAMW && !store_.offloaded() &&
                         whole.master.scalar_type() == at::kFloat;
-  const int64_t most = in_place ? whole.size() : kPieceWeights;
-  for (int64_t begin = 0; begin < whole.size(); begin += most) {
-    pieces_.push_back({whole.Part(begin, most), group.rate,
-                       [update = rule.update](const Stretch& piece, const StepSettings& settings) {
-                         UpdateInTiles(piece, settings, update);
-                       }});
+  for (Stretch& part : whole.Cut(in_place ? whole.first + whole.size() : kPieceWeights)) {
+    pieces.push_back({std::move(part), group.rate,
+                      [update = rule.update](const Stretch& piece, const StepSettings& settings) {
+                        UpdateInTiles(piece, settings, update);
+                      }});
   }
 }
 
 void Optimizer::AddAdafactor(const TensorGroup& group) {
   const FlatTensor& tensor = group.tensors[0];
-  TORCH_CHECK(tensor.shape.size() <= 2, tensor.name, " has more than two dimensions");
   Stretch whole = group.weights;
   for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     whole.state.push_back(store_.Zeros(tensor.shape[axis], at::kFloat));
-    const char* of = tensor.shape.size() == 1 ? "" : std::array{"_row", "_col"}[axis];
-    state_[tensor.name + ".exp_avg_sq" + of] = whole.state.back();
+    state_[AdafactorName(tensor, axis)] = TensorSlice::Of(whole.state.back());
   }
   pieces_.push_back(
       {whole, group.rate, [shape = tensor.shape](const Stretch& all, const StepSettings& settings) {
@@ -86,16 +123,74 @@ void Optimizer::AddAdafactor(const TensorGroup& group) {
        }});
 }
 
+Tensor Optimizer::OwnedState(const std::string& name, std::vector<int64_t> shape,
+                             at::ScalarType type) {
+  const int owner = OwnerOf(whole_updates_.size(), *shards_);
+  const int64_t size = c10::multiply_integers(shape);
+  Tensor values = at::zeros({owner == shards_->rank() ? size : 0}, backend_.options().dtype(type));
+  state_[name] = {std::move(shape), owner < shards_->rank() ? size : 0, values};
+  return values;
+}
+
+void Optimizer::AddWhole(const TensorGroup& group, const v1::OptimSpec& optim) {
+  const FlatTensor& tensor = group.tensors[0];
+  const at::ScalarType moment_type = group.weights.master.scalar_type();
+  WholeUpdate update = {group.weights.grad, group.counts};
+  std::vector<Tensor> state;
+  if (group.type == v1::OPTIMIZER_TYPE_MUON) {
+    AddElementwise(group, RuleFor(group.type, optim, home_, moment_type), pieces_);
+    update.direction = [backend = backend_, shape = tensor.shape](const Tensor& grad,
+                                                                  const StepSettings& /*unused*/) {
+      Orthogonalize(grad.view(shape), backend);
+    };
+  } else if (group.type == v1::OPTIMIZER_TYPE_ADAFACTOR) {
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      state.push_back(OwnedState(AdafactorName(tensor, axis), {tensor.shape[axis]}, at::kFloat));
+    }
+    update.direction = [state, shape = tensor.shape](const Tensor& grad,
+                                                     const StepSettings& settings) {
+      AdafactorDirection(grad.view(shape), state, settings);
+    };
+  } else {
+    const ElementwiseRule rule = RuleFor(group.type, optim, backend_, moment_type);
+    for (const StateKind& kind : rule.state) {
+      state.push_back(OwnedState(tensor.name + "." + kind.name, ShapeOf(kind, tensor), kind.type));
+    }
+    update.direction = std::bind_front(DirectionOf, rule.update, state, backend_.dtype);
+  }
+  whole_updates_.push_back(std::move(update));
+  AddElementwise(group, Descent(optim), last_pieces_);
+}
+
 double Optimizer::Step(double lr) {
   if (!frozen_grads_.empty()) at::_foreach_zero_(frozen_grads_);
-  const double norm = std::sqrt(backend_.kernels->SumOfSquares(grads_));
+  double squares = home_.kernels->SumOfSquares(grads_);
+  SumOver(*shards_, {&squares, 1});
+  const double norm = std::sqrt(squares);
   if (!std::isfinite(norm)) {
     at::_foreach_zero_(grads_);
     return norm;
   }
   const double clip = max_norm_ > 0 ? std::min(1.0, max_norm_ / (norm + 1e-6)) : 1;
-  store_.Apply(pieces_, {++*steps_.data_ptr<int64_t>(), lr, clip});
+  const StepSettings settings = {++*steps_.data_ptr<int64_t>(), lr, clip};
+  store_.Apply(pieces_, settings);
+  RunWholeUpdates(whole_updates_, *shards_, settings);
+  if (!last_pieces_.empty()) store_.Apply(last_pieces_, settings);
   return norm;
+}
+
+NamedTensors Optimizer::State() const {
+  NamedTensors tensors;
+  for (const auto& [name, slice] : state_) {
+    if (slice.whole()) tensors[name] = slice.values.view(slice.shape);
+  }
+  return tensors;
+}
+
+int64_t Optimizer::Bytes() const {
+  size_t bytes = 0;
+  for (const auto& [name, slice] : state_) bytes += slice.values.nbytes();
+  return static_cast<int64_t>(bytes);
 }
 
 }  // namespace hone

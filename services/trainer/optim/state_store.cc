@@ -5,28 +5,13 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "common/base/progress.h"
+#include "common/kernels/host_memory.h"
 #include "common/kernels/layouts.h"
-
-#ifdef HONE_CUDA
-#include <c10/cuda/CUDAException.h>
-#endif
 
 namespace hone {
 namespace {
 
 using Queue = std::optional<c10::Stream>;
-
-// LibTorch's own pinned memory comes in powers of two, which could double a large state.
-Tensor HostMemory(int64_t size, at::ScalarType type, [[maybe_unused]] at::Device device) {
-#ifdef HONE_CUDA
-  if (device.is_cuda()) {
-    void* data = nullptr;
-    C10_CUDA_CHECK(cudaMallocHost(&data, size * c10::elementSize(type)));
-    return at::from_blob(data, {size}, [](void* memory) { cudaFreeHost(memory); }, at::dtype(type));
-  }
-#endif
-  return at::empty({size}, type);
-}
 
 int64_t AlignedBytes(const Tensor& x) { return RoundUp(static_cast<int64_t>(x.nbytes()), 256); }
 

@@ -32,9 +32,12 @@ void UpdateTile(const Stretch& tile, const StepSettings& settings, const Update&
   std::ranges::transform(tile.state, wide.state.begin(), Widen);
   update(wide, settings);
 
+  // A shard may start inside what is a tile on one rank.
+  const int64_t skipped = tile.first % (tile.master.is_cpu() ? kCpuTileWeights : kPieceWeights);
   const Tensor ramp =
-      at::arange(tile.size(), tile.grad.options().dtype(at::kInt)).mul_(kNoiseStride);
-  const uint64_t seed = MixSeed(MixSeed(tile.seed, settings.step), tile.first);
+      at::arange(skipped, skipped + tile.size(), tile.grad.options().dtype(at::kInt))
+          .mul_(kNoiseStride);
+  const uint64_t seed = MixSeed(MixSeed(tile.seed, settings.step), tile.first - skipped);
   RoundAtRandom(wide.master, ramp, seed, tile.master);
   tile.value.copy_(tile.master);
   for (size_t i = 0; i < tile.state.size(); ++i) {
@@ -56,15 +59,34 @@ Stretch Stretch::Part(int64_t begin, int64_t most) const {
   return part;
 }
 
+std::vector<Stretch> Stretch::Cut(int64_t length) const {
+  std::vector<Stretch> parts;
+  for (int64_t begin = 0; begin < size(); begin += parts.back().size()) {
+    parts.push_back(Part(begin, length - (first + begin) % length));
+  }
+  return parts;
+}
+
 void UpdateInTiles(const Stretch& stretch, const StepSettings& settings, const Update& update) {
   if (!stretch.master.is_cpu()) return UpdateTile(stretch, settings, update);
-  const int64_t tiles = CeilDiv(stretch.size(), kCpuTileWeights);
+  const int64_t skipped = stretch.first % kCpuTileWeights;
+  const int64_t tiles = CeilDiv(skipped + stretch.size(), kCpuTileWeights);
   at::parallel_for(0, tiles, 1, [&](int64_t begin, int64_t end) {
     const c10::InferenceMode no_autograd;  // a thread does not inherit it
     for (int64_t i = begin; i < end; ++i) {
-      UpdateTile(stretch.Part(i * kCpuTileWeights, kCpuTileWeights), settings, update);
+      const int64_t from = std::max<int64_t>(i * kCpuTileWeights - skipped, 0);
+      UpdateTile(stretch.Part(from, (i + 1) * kCpuTileWeights - skipped - from), settings, update);
     }
   });
+}
+
+// Weights of zero do not decay, and a rate of -1 leaves the direction in them.
+void DirectionOf(const Update& update, const std::vector<Tensor>& state, at::ScalarType value_type,
+                 const Tensor& grad, const StepSettings& settings) {
+  const Tensor moved = at::zeros_like(grad);
+  UpdateInTiles({moved, grad, moved.to(value_type), state},
+                {settings.step, -1, settings.grad_scale}, update);
+  grad.copy_(moved);
 }
 
 void Descend(const Stretch& tile, const Tensor& direction, double lr, double weight_decay) {

@@ -23,6 +23,8 @@ struct Stretch {
   int64_t size() const { return master.numel(); }
   // Up to `most` weights from `begin` on, which is the start of a block.
   Stretch Part(int64_t begin, int64_t most) const;
+  // Its parts between the places that are multiples of `length`, which are the same on any rank.
+  std::vector<Stretch> Cut(int64_t length) const;
 };
 
 struct StepSettings {
@@ -38,6 +40,10 @@ using Update = std::function<void(const Stretch&, const StepSettings&)>;
 // survives on average. A CPU's threads take tiles that fit their caches, so that the update's many
 // operations are one pass over memory.
 void UpdateInTiles(const Stretch& stretch, const StepSettings& settings, const Update& update);
+
+// Replaces the flat `grad` with the direction that such an update moves against, decay aside.
+void DirectionOf(const Update& update, const std::vector<Tensor>& state, at::ScalarType value_type,
+                 const Tensor& grad, const StepSettings& settings);
 
 // How an update ends: decays the weights, moves them against `direction`, refreshes their values,
 // and clears the gradient.

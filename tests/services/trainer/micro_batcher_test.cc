@@ -24,8 +24,9 @@ class MicroBatcherTest : public testing::Test {
   }
 
   absl::Status RunWithRoomFor(size_t rows) {
-    return batcher_.Run(forest_, [rows](std::span<const MicroBatch> batch) {
-      TORCH_CHECK_WITH(OutOfMemoryError, batch.front().tokens.size() <= rows, "CUDA out of memory");
+    return batcher_.Run(forest_, [rows](const DealtBatch& batch) {
+      TORCH_CHECK_WITH(OutOfMemoryError, batch.all.front().tokens.size() <= rows,
+                       "CUDA out of memory");
       return absl::OkStatus();
     });
   }
@@ -33,7 +34,7 @@ class MicroBatcherTest : public testing::Test {
   v1::RunSpec spec_;
   v1::TokenForest forest_;
   std::vector<int64_t> retries_;
-  MicroBatcher batcher_{spec_, /*vocab=*/2, /*tokens=*/32768,
+  MicroBatcher batcher_{spec_, /*vocab=*/2, /*tokens=*/32768, /*ranks=*/{},
                         [this](int64_t tokens) { retries_.push_back(tokens); }};
 };
 
@@ -51,8 +52,8 @@ TEST_F(MicroBatcherTest, NeverTriesOneCutTwice) {
 TEST_F(MicroBatcherTest, OtherErrorsEndTheRunAndTheDevicesEndTheProcess) {
   const auto fail_with = [&](const char* message) {
     return GuardRun([&] {
-      return batcher_.Run(forest_, [&](std::span<const MicroBatch> batch) {
-        TORCH_CHECK(batch.empty(), message);
+      return batcher_.Run(forest_, [&](const DealtBatch& batch) {
+        TORCH_CHECK(batch.all.empty(), message);
         return absl::OkStatus();
       });
     });
