@@ -1,12 +1,12 @@
 #include "cli/run/earlier_run.h"
 
-#include "common/spec/spec_changes.h"
 #include "common/artifacts/checkpoint_owner.h"
 #include "common/artifacts/resume_point.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
-#include "common/hub/peft_folder.h"
+#include "common/hub/tensor_pieces.h"
 #include "common/spec/load.h"
+#include "common/spec/spec_changes.h"
 
 namespace hone {
 namespace {
@@ -67,10 +67,7 @@ absl::Status CheckCheckpointsAreItsOwn(const EarlierRun& earlier, const v1::RunS
 }
 
 bool HoldsWhatIsTrained(const CheckpointFolder& checkpoint, const RunInputs& inputs) {
-  TensorShapes saved;
-  for (const auto& [name, entry] : ReadTrainedIndex(checkpoint.weights()).value_or(TensorIndex()))
-    saved[name] = entry.shape;
-  return saved ==
+  return TrainedShapes(checkpoint.weights()) ==
          (inputs.adapter ? inputs.adapter->Tensors(inputs.config) : ModelTensors(inputs.config));
 }
 

@@ -61,6 +61,8 @@ absl::StatusOr<int64_t> UseStep(const std::string& wanted, v1::RunSpec& spec) {
 absl::Status Prepare(const fs::path& folder, v1::RunSpec& spec) {
   spec.set_output_dir(folder.string());
   spec.clear_optim();
+  spec.clear_parallel();
+  spec.clear_weight_broadcast();
   spec.clear_ckpt();
   spec.clear_trace_path();
   spec.clear_memory_profiler_path();

@@ -13,16 +13,18 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "cli/run/local_workers.h"
 #include "common/artifacts/run_folder.h"
+#include "common/base/devices.h"
 #include "common/base/files.h"
 #include "common/base/machine.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
-#include "common/spec/resolve.h"
 
 namespace hone {
 namespace {
 
+constexpr bool kBuiltForGpus = HONE_FOR_GPUS;
 constexpr int kAddressWaitSeconds = 60;
 constexpr size_t kLogTailLines = 20;
 constexpr size_t kLogTailLineBytes = 500;
@@ -74,36 +76,32 @@ absl::StatusOr<Address> LocalServices::StartOrchestrator(const LocalOptions& opt
   return orchestrator.process->exit_code() == 2 ? BadInput(message) : absl::InternalError(message);
 }
 
-absl::Status LocalServices::StartWorkers(const Address& orchestrator, const LocalOptions& options) {
-  const bool trains = !options.evaluate;
-  const int cores = UsableCores();
-  const auto start = [&](const std::string& name, const std::string& program, int threads) {
-    Launch launch{.program = program,
-                  .arguments = {"--orchestrator", orchestrator.ToString(), "--name", name}};
-    if (options.max_restarts == 0) launch.arguments.emplace_back("--reconnect-seconds=0");
-    if (threads < cores && std::getenv(kThreadsVariable) == nullptr) {
-      launch.environment[kThreadsVariable] = absl::StrCat(std::max(1, threads));
-    }
-    // Huge pages for the heap: reading a model's weights otherwise misses the TLB every 4 KiB.
-    if (std::getenv(kLibcVariable) == nullptr) {
-      launch.environment[kLibcVariable] = "glibc.malloc.hugetlb=1";
-    }
-    return StartService(name, std::move(launch));
-  };
-  if (!Samples(spec_)) return start("trainer", "hone-trainer", cores);
-  if (trains && spec_.placement() == v1::PLACEMENT_COLOCATED)
-    return start("worker", "hone-worker", cores);
+const char* LocalServices::Inherited(const std::string& variable) const {
+  const auto found = spec_.env_vars().find(variable);
+  return found != spec_.env_vars().end() ? found->second.c_str() : std::getenv(variable.c_str());
+}
 
-  // Processes that compute at the same time share the cores out: OpenMP crawls when oversubscribed.
-  const bool overlapped = trains && TrainsOnSamples(spec_) && spec_.rollout().max_staleness() > 0;
-  const int trainer_cores = overlapped ? cores / 2 : cores;
-  const int rollout_cores = overlapped ? cores - trainer_cores : cores;
-  const int replicas = spec_.rollout().replicas();
-  for (int i = 1; i <= replicas; ++i) {
-    const std::string name = replicas == 1 ? "rollout" : absl::StrCat(kReplicaPrefix, i);
-    HONE_RETURN_IF_ERROR(start(name, "hone-rollout", rollout_cores / replicas));
+absl::Status LocalServices::StartWorkers(const Address& orchestrator, const LocalOptions& options) {
+  const int cores = UsableCores();
+  const bool on_gpus = kBuiltForGpus && spec_.device() != v1::DEVICE_CPU;
+  const auto gpus =
+      on_gpus ? VisibleGpus(Inherited(kVisibleGpusVariable)) : std::vector<std::string>();
+  for (LocalWorker& worker : PlanLocalWorkers(spec_, !options.evaluate, cores, gpus)) {
+    Launch launch{
+        .program = worker.program,
+        .arguments = {"--orchestrator", orchestrator.ToString(), "--name", worker.name_flag},
+        .environment = worker.variables};
+    if (options.max_restarts == 0) launch.arguments.emplace_back("--reconnect-seconds=0");
+    if (worker.threads < cores)
+      worker.defaults[kThreadsVariable] = absl::StrCat(std::max(1, worker.threads));
+    // Huge pages for the heap: reading a model's weights otherwise misses the TLB every 4 KiB.
+    worker.defaults[kLibcVariable] = "glibc.malloc.hugetlb=1";
+    for (const auto& [variable, value] : worker.defaults) {
+      if (Inherited(variable) == nullptr) launch.environment[variable] = value;
+    }
+    HONE_RETURN_IF_ERROR(StartService(worker.name, std::move(launch)));
   }
-  return trains ? start("trainer", "hone-trainer", trainer_cores) : absl::OkStatus();
+  return absl::OkStatus();
 }
 
 absl::Status LocalServices::StartService(const std::string& name, Launch launch) {
@@ -111,7 +109,8 @@ absl::Status LocalServices::StartService(const std::string& name, Launch launch)
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
   launch.program = self.parent_path() / launch.program;
   launch.log = RunFolder(spec_.output_dir()).logs() / (name + ".log");
-  for (const auto& [variable, value] : spec_.env_vars()) launch.environment[variable] = value;
+  for (const auto& [variable, value] : spec_.env_vars())
+    launch.environment.emplace(variable, value);
   // A service logs before it has seen the spec.
   const std::string level(absl::StripPrefix(v1::LogLevel_Name(spec_.log().level()), "LOG_LEVEL_"));
   launch.arguments.push_back("--log-level=" + absl::AsciiStrToLower(level));

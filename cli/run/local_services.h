@@ -16,7 +16,6 @@
 namespace hone {
 
 inline constexpr std::string_view kOrchestratorName = "orchestrator";
-inline constexpr std::string_view kReplicaPrefix = "rollout-";
 
 struct LocalService {
   std::string name;
@@ -58,6 +57,8 @@ class LocalServices {
  private:
   absl::StatusOr<Address> StartOrchestrator(const LocalOptions& options);
   absl::Status StartWorkers(const Address& orchestrator, const LocalOptions& options);
+  // From the spec's `env_vars` or this process. Null if neither has it.
+  const char* Inherited(const std::string& variable) const;
   absl::Status StartService(const std::string& name, Launch launch);
 
   const v1::RunSpec& spec_;

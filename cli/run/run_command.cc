@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/spec/load.h"
 #include "common/spec/print.h"
+#include "common/spec/rank_layout.h"
 #include "services/orchestrator/data/run_inputs.h"
 #include "services/orchestrator/rewards/user_code.h"
 
@@ -74,6 +75,8 @@ absl::Status Train(const v1::RunSpec& spec, const LocalOptions& options) {
 absl::Status RunCommand(const std::filesystem::path& spec_file,
                         std::span<const std::string> overrides, Rerun rerun, int max_restarts) {
   HONE_ASSIGN_OR_RETURN(v1::RunSpec spec, LoadSpec(spec_file, overrides));
+  HONE_RETURN_IF_ERROR(
+      CheckLayout(spec.parallel(), spec.parallel().trainers(), "parallel.trainers"));
   const RunFolder folder(spec.output_dir());
   HONE_RETURN_IF_ERROR(folder.CheckIsOurs());
   std::unique_ptr<FolderLock> lock;

@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "cli/run/local_services.h"
+#include "cli/run/local_workers.h"
 #include "cli/run/progress.h"
 #include "cli/run/restart_budget.h"
 #include "cli/run/roll_call.h"
@@ -37,8 +38,9 @@ struct ServiceExited {
 using Event = std::variant<v1::Run, StopSignal, WatchClosed, OrchestratorSilent, ServiceExited>;
 
 bool IsReplica(const std::string& service) { return service.starts_with(kReplicaPrefix); }
+bool IsRank(const std::string& service) { return service.starts_with(kRankPrefix); }
 bool HostsTrainer(const std::string& service) {
-  return service == "trainer" || service == "worker";
+  return service == "trainer" || service == "worker" || IsRank(service);
 }
 
 // What is known of one orchestrator and the workers that were started with it.
@@ -159,23 +161,40 @@ class Supervisor {
       now_.frozen.insert(name);
       worker->process->Kill();
     }
-    std::erase_if(now_.verdicts, [this](const auto& verdict) {
-      const bool due = clock_.seconds() >= verdict.second;
-      if (due) OnWorkerLost(*services_.Find(verdict.first));
-      return due;
-    });
+    // In the order of their ends: ranks that only noticed a loss may have exited since.
+    while (!now_.verdicts.empty()) {
+      const auto first =
+          std::ranges::min_element(now_.verdicts, {}, [](const auto& due) { return due.second; });
+      if (clock_.seconds() < first->second) return;
+      OnWorkerLost(*services_.Find(now_.verdicts.extract(first).key()));
+    }
+  }
+
+  absl::Status Restart(const LocalService& worker) {
+    worker.process->Kill();
+    HONE_RETURN_IF_ERROR(services_.RestartWorker(worker.name));
+    now_.exited.erase(worker.name);
+    now_.frozen.erase(worker.name);
+    now_.verdicts.erase(worker.name);
+    now_.roll_call.NoteRestart(worker.name);
+    return absl::OkStatus();
+  }
+
+  // Ranks that live start again by themselves. Those that ended together count as one restart.
+  absl::Status RestartWithItsRanks(const LocalService& worker) {
+    if (!IsRank(worker.name)) return Restart(worker);
+    for (const LocalService& rank : services_.all()) {
+      if (IsRank(rank.name) && HasExited(rank.name)) HONE_RETURN_IF_ERROR(Restart(rank));
+    }
+    return absl::OkStatus();
   }
 
   void OnWorkerLost(const LocalService& worker) {
     lost_a_worker_ = true;
     worker.process->Kill();
     if (SpendRestart(worker, "it")) {
-      const absl::Status restarted = services_.RestartWorker(worker.name);
-      if (restarted.ok()) {
-        now_.exited.erase(worker.name);
-        now_.frozen.erase(worker.name);
-        return now_.roll_call.NoteRestart(worker.name);
-      }
+      const absl::Status restarted = RestartWithItsRanks(worker);
+      if (restarted.ok()) return;
       refusals_[worker.name] = restarted.message();
     }
     if (IsReplica(worker.name) && ++now_.replicas_given_up < spec_.rollout().replicas()) {
@@ -189,7 +208,8 @@ class Supervisor {
   // Tells the user, if the answer is yes.
   bool SpendRestart(const LocalService& service, std::string_view what_starts) {
     if (options_.max_restarts == 0 || service.process->exit_code() == 2) return false;
-    const absl::StatusOr<std::string> restart = budget_.Spend(service.name, last_step_);
+    const absl::StatusOr<std::string> restart =
+        budget_.Spend(IsRank(service.name) ? "trainer" : service.name, last_step_);
     if (!restart.ok()) {
       refusals_[service.name] = restart.status().message();
       return false;

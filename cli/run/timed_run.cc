@@ -9,6 +9,7 @@
 #include "common/artifacts/trace.h"
 #include "common/base/status.h"
 #include "common/spec/print.h"
+#include "common/spec/rank_layout.h"
 
 namespace hone {
 namespace {
@@ -40,6 +41,8 @@ absl::StatusOr<fs::path> MakeTemporaryFolder(const std::string& command) {
 
 absl::StatusOr<TimedRun> TimeRun(const v1::RunSpec& spec) {
   if (spec.max_steps() < 2) return BadInput("max_steps must be 2 or more: the first is a warm-up");
+  HONE_RETURN_IF_ERROR(
+      CheckLayout(spec.parallel(), spec.parallel().trainers(), "parallel.trainers"));
   const RunFolder folder(spec.output_dir());
   HONE_ASSIGN_OR_RETURN(const std::unique_ptr<FolderLock> lock, FolderLock::Take(folder.root()));
   if (std::error_code error; !fs::is_empty(folder.root(), error)) {

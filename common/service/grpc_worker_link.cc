@@ -13,6 +13,7 @@
 #include "common/base/stopwatch.h"
 #include "common/service/log.h"
 #include "common/service/mailbox.h"
+#include "common/service/run_guard.h"
 #include "common/service/server.h"
 #include "hone/v1/workers.grpc.pb.h"
 
@@ -32,10 +33,12 @@ void SetDeadline(grpc::ClientContext& context, absl::Duration wait) {
 
 class GrpcWorkerLink final : public ConnectedLink {
  public:
-  GrpcWorkerLink(std::unique_ptr<v1::WorkerService::Stub> stub, std::string peer,
-                 v1::RegisterResponse lease, std::function<void(const absl::Status&)> on_end)
+  GrpcWorkerLink(std::unique_ptr<v1::WorkerService::Stub> stub, Address peer,
+                 Credentials credentials, v1::RegisterResponse lease,
+                 std::function<void(const absl::Status&)> on_end)
       : stub_(std::move(stub)),
         peer_(std::move(peer)),
+        credentials_(std::move(credentials)),
         lease_(std::move(lease)),
         on_end_(std::move(on_end)) {
     heart_ = std::jthread([this] { RenewLease(); });  // first, since it ends any wait below
@@ -58,11 +61,7 @@ class GrpcWorkerLink final : public ConnectedLink {
   absl::Status FailRun(const RunKey& run, const absl::Status& why) override {
     LogError("run ", run.id, ": ", why.message());
     v1::WorkerEvent event;
-    v1::WorkerFailure& failure = *event.mutable_failure();
-    failure.set_message(why.message());
-    failure.set_bad_input(IsBadInput(why));
-    failure.set_run_only(true);
-    failure.set_transient(absl::IsDataLoss(why) || absl::IsUnavailable(why));
+    *event.mutable_failure() = RunFailure(why);
     return Send(run, std::move(event));
   }
 
@@ -77,6 +76,10 @@ class GrpcWorkerLink final : public ConnectedLink {
   }
 
   int64_t lease_epoch() const override { return lease_.lease_epoch(); }
+  std::string orchestrator_host() const override { return peer_.host; }
+  std::shared_ptr<grpc::ChannelInterface> Dial() const override {
+    return hone::Dial(peer_, credentials_);
+  }
 
   WorkProgress& progress() override { return progress_; }
   bool has_ended() const override { return ended_.HasBeenNotified(); }
@@ -157,7 +160,8 @@ class GrpcWorkerLink final : public ConnectedLink {
   }
 
   absl::Status Lost(std::string_view why) const {
-    return absl::UnavailableError(absl::StrCat("lost the orchestrator at ", peer_, ": ", why));
+    return absl::UnavailableError(
+        absl::StrCat("lost the orchestrator at ", peer_.ToString(), ": ", why));
   }
 
   void End(const absl::Status& status) {
@@ -170,7 +174,8 @@ class GrpcWorkerLink final : public ConnectedLink {
   }
 
   const std::unique_ptr<v1::WorkerService::Stub> stub_;
-  const std::string peer_;
+  const Address peer_;
+  const Credentials credentials_;
   const v1::RegisterResponse lease_;
   const std::function<void(const absl::Status&)> on_end_;
   grpc::ClientContext stream_context_;
@@ -215,13 +220,16 @@ absl::StatusOr<Registration> Register(const Address& orchestrator, const Credent
     const std::string why = absl::StrCat("cannot register with the orchestrator at ",
                                          orchestrator.ToString(), ": ", status.error_message());
     if (status.error_code() == grpc::UNAUTHENTICATED) return BadInput(why);
-    if (!MayPass(status.error_code())) return absl::UnavailableError(why);
+    // The rank's last process may still hold its lease.
+    const bool taken = status.error_code() == grpc::ALREADY_EXISTS;
+    if (!taken && !MayPass(status.error_code())) return absl::UnavailableError(why);
     if (waited() > patience) {
       return absl::UnavailableError(
           absl::StrCat(why, "; gave up after ", absl::ToDoubleSeconds(patience), " s"));
     }
     if (waited() > kSilentWait && !std::exchange(told, true)) {
-      LogWarning(why, "; still trying. If it is running, check --tls-ca against its --tls-cert");
+      LogWarning(why, "; still trying",
+                 taken ? "" : ". If it is running, check --tls-ca against its --tls-cert");
     }
     absl::SleepFor(std::clamp(waited() / 20, kShortestRegisterPause, kLongestRegisterPause));
   }
@@ -235,8 +243,8 @@ absl::StatusOr<std::unique_ptr<ConnectedLink>> ConnectToOrchestrator(
   HONE_ASSIGN_OR_RETURN(Registration made, Register(orchestrator, credentials, request, patience));
   LogInfo("registered with the orchestrator at ", orchestrator.ToString(), " under lease ",
           made.lease.lease_epoch());
-  return std::make_unique<GrpcWorkerLink>(std::move(made.stub), orchestrator.ToString(), made.lease,
-                                          std::move(on_end));
+  return std::make_unique<GrpcWorkerLink>(std::move(made.stub), orchestrator, credentials,
+                                          made.lease, std::move(on_end));
 }
 
 }  // namespace hone

@@ -5,7 +5,8 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
+#include "common/base/status.h"
+#include "hone/v1/workers.pb.h"
 
 namespace hone {
 
@@ -24,6 +25,15 @@ inline absl::Status GuardRun(absl::FunctionRef<absl::Status()> work) {
     if (Describe(error).starts_with("CUDA error")) throw;
     return absl::InternalError(Describe(error));
   }
+}
+
+inline v1::WorkerFailure RunFailure(const absl::Status& why) {
+  v1::WorkerFailure failure;
+  failure.set_message(why.message());
+  failure.set_bad_input(IsBadInput(why));
+  failure.set_run_only(true);
+  failure.set_transient(absl::IsDataLoss(why) || absl::IsUnavailable(why));
+  return failure;
 }
 
 }  // namespace hone

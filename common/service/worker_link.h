@@ -1,6 +1,7 @@
 // A worker's end of its stream to the orchestrator.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -8,6 +9,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "hone/v1/workers.pb.h"
+
+namespace grpc {
+class ChannelInterface;
+}
 
 namespace hone {
 
@@ -41,6 +46,11 @@ class WorkerLink {
   virtual absl::Status FailRun(const RunKey& run, const absl::Status& why) = 0;
 
   virtual int64_t lease_epoch() const = 0;
+  // Without the port.
+  virtual std::string orchestrator_host() const { return "127.0.0.1"; }
+  // A new connection to the orchestrator, so that files do not hold heartbeats up. Null if there is
+  // none to dial.
+  virtual std::shared_ptr<grpc::ChannelInterface> Dial() const { return nullptr; }
 };
 
 }  // namespace hone

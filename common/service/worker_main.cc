@@ -2,12 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <random>
 
 #include "common/base/status.h"
+#include "common/base/temporary_folder.h"
 #include "common/service/flags.h"
+#include "common/service/launched_rank.h"
 #include "common/service/log.h"
 #include "common/service/restart.h"
 #include "common/service/server.h"
@@ -18,6 +21,8 @@ namespace hone {
 namespace {
 
 constexpr double kDefaultReconnectSeconds = 600;
+constexpr int kPortsPerRank = 4;
+constexpr int kLastPort = 65535;
 
 // Threads may be deep in a kernel, so nothing is joined or destroyed.
 [[noreturn]] void Exit(const absl::Status& status, ConnectedLink* report_to = nullptr) {
@@ -29,14 +34,51 @@ constexpr double kDefaultReconnectSeconds = 600;
 
 // On the ports of the last life, unless another program has taken one since.
 absl::StatusOr<std::unique_ptr<ServiceServer>> StartServer(const ServiceFlags& flags,
-                                                           const Life& life, Metrics& metrics) {
+                                                           const Life& life, int ranks,
+                                                           Metrics& metrics) {
   if (life.restarts > 0) {
     ServiceFlags same = flags;
     same.listen.port = life.grpc_port;
     same.metrics_listen.port = life.metrics_port;
     if (auto server = ServiceServer::Start(same, metrics, {}); server.ok()) return server;
   }
-  return ServiceServer::Start(flags, metrics, {});
+  // A launcher gives every rank the same flags, so each takes the first free ports from those on.
+  ServiceFlags next = flags;
+  for (int tries = ranks == 1 ? 1 : kPortsPerRank * ranks;;) {
+    auto server = ServiceServer::Start(next, metrics, {});
+    if (server.ok() || --tries == 0) return server;
+    for (Address* address : {&next.listen, &next.metrics_listen}) {
+      if (address->port != 0 && address->port < kLastPort) ++address->port;
+    }
+  }
+}
+
+absl::StatusOr<LaunchedRank> FindRank(const std::vector<HostedService>& services,
+                                      const ServiceFlags& flags) {
+  if (std::ranges::count(services, v1::WORKER_ROLE_TRAINER, &HostedService::role) == 0)
+    return LaunchedRank();
+  HONE_ASSIGN_OR_RETURN(LaunchedRank place, LaunchedRank::FromEnvironment(flags.allows_remote));
+  if (place.ranks == 1 || services.size() == 1) return place;
+  return BadInput("WORLD_SIZE is ", place.ranks, ", but a process that also samples cannot be a ",
+                  "rank; start hone-trainer, with hone-rollout beside it");
+}
+
+absl::Status Enrol(const LaunchedRank& place, const HostedService& trainer,
+                   WorkerThreads::Dialling& dialling) {
+  if (place.ranks == 1) return absl::OkStatus();
+  absl::StrAppend(dialling.request.mutable_name(), "-", place.rank);
+  v1::TrainerRank& rank = *dialling.request.mutable_rank();
+  rank.set_group(place.group);
+  rank.set_rank(place.rank);
+  rank.set_ranks(place.ranks);
+  LogInfo("rank ", place.rank, " of ", place.ranks, " in the group ", place.group);
+  if (place.rank > 0) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const Address meeting,
+                        trainer.host_meeting(place.master, dialling.orchestrator));
+  LogInfo("the ranks meet at ", meeting.ToString());
+  rank.set_meeting_host(meeting.host);
+  rank.set_meeting_port(meeting.port);
+  return absl::OkStatus();
 }
 
 std::string RandomWord() {
@@ -49,6 +91,7 @@ std::string RandomWord() {
 int WorkerMain(int argc, char** argv, const std::string& program,
                const std::vector<HostedService>& services) {
   Life life = BeginLife(argv);
+  TemporaryFolder::RemoveAbandoned();
   std::string orchestrator_flag;
   std::string name = absl::StrCat(program, "-", getpid());
   std::optional<double> reconnect_flag;
@@ -63,13 +106,16 @@ int WorkerMain(int argc, char** argv, const std::string& program,
   StartLogging(program, flags.log);
   const absl::StatusOr<Address> orchestrator = ParseAddress(orchestrator_flag, flags.allows_remote);
   if (!orchestrator.ok()) Exit(WithContext(orchestrator.status(), "--orchestrator"));
+  const absl::StatusOr<LaunchedRank> place = FindRank(services, flags);
+  if (!place.ok()) Exit(place.status());
+  place->KeepOwnGpu();
 
   Metrics metrics;
   metrics.Counter("hone_worker_restarts_total", "Times that it lost its lease and started again.")
       .Increment(life.restarts);
   WorkerThreads threads(metrics);
   OnStopSignal([&] { threads.OnSignal(); });
-  const auto server = StartServer(flags, life, metrics);
+  const auto server = StartServer(flags, life, place->ranks, metrics);
   if (!server.ok()) Exit(server.status());
   life.grpc_port = (*server)->address().port;
   life.metrics_port = (*server)->metrics_address().port;
@@ -80,6 +126,8 @@ int WorkerMain(int argc, char** argv, const std::string& program,
   dialling.request.set_name(name);
   dialling.request.set_address((*server)->address().ToString());
   if (services.size() > 1) dialling.request.set_host(RandomWord());
+  if (const absl::Status enrolled = Enrol(*place, services.front(), dialling); !enrolled.ok())
+    Exit(enrolled);
 
   const WorkerThreads::Ending ending = threads.Run(services, dialling);
   if (!ending.lost_link || reconnect_seconds == 0) Exit(ending.status, ending.report_to);

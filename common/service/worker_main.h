@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "common/service/address.h"
 #include "common/service/metrics.h"
 #include "common/service/worker_link.h"
 
@@ -15,6 +16,9 @@ struct HostedService {
   v1::WorkerRole role;
   // Serves commands until the link ends, and returns the link's last status or its own error.
   std::function<absl::Status(WorkerLink&, Metrics&)> serve;
+  // Of a trainer, for its rank 0: hosts the ranks' meeting from now on, and says where.
+  std::function<absl::StatusOr<Address>(const Address& master, const Address& orchestrator)>
+      host_meeting;
 };
 
 // Parses the operator's flags, starts logging, health, reflection and /metrics, and runs each

@@ -9,6 +9,8 @@
 #include "absl/strings/match.h"
 #include "common/base/status.h"
 #include "common/spec/kwargs.h"
+#include "common/spec/rank_layout.h"
+#include "common/spec/rules.h"
 #include "common/spec/schema.h"
 #include "common/spec/task_specs.h"
 #include "common/spec/validate.h"
@@ -74,9 +76,18 @@ void KeepInOrder(v1::DataSpec& held_out) {
   if (!held_out.has_shuffle()) held_out.set_shuffle(false);
 }
 
+void LayOutProcesses(v1::RunSpec& spec) {
+  if (!spec.has_placement() && !WhatNeedsSplit(spec).empty())
+    spec.set_placement(v1::PLACEMENT_SPLIT);
+  v1::ParallelSpec& layout = *spec.mutable_parallel();
+  if (!Compresses(layout) || layout.trainers() > 1)
+    layout.set_dp_replicate(Replicas(layout, layout.trainers()));
+}
+
 }  // namespace
 
 absl::Status Resolve(v1::RunSpec& spec) {
+  LayOutProcesses(spec);
   LimitLengthRewards(spec);
   if (spec.has_eval()) KeepInOrder(*spec.mutable_eval()->mutable_data());
   for (v1::EnvironmentSpec& environment : *spec.mutable_environments()) {

@@ -16,6 +16,7 @@ namespace hone {
 // These stay as they were, so test their presence: `max_steps`, `epochs`, `max_micro_batch_tokens`,
 // `model.lora`, `rollout.max_inflight_groups`, `eval` and `eval.interval`. `auto` stays in
 // `device`, `model.dtype` and `weight_broadcast.type`, which depend on the worker's machine.
+// Read `parallel.dp_replicate` through rank_layout.h.
 absl::Status Resolve(v1::RunSpec& spec);
 
 inline constexpr char kAllLinear[] = "all-linear";

@@ -43,6 +43,10 @@ std::string AlgorithmSetting(const v1::RunSpec& spec);
 
 // Of the optimizer, its schedule, the adapter, recomputation and checkpoints.
 void CheckTrainer(const v1::RunSpec& spec, Rules& rules);
+// Of `parallel`, `weight_broadcast` and `placement`.
+void CheckParallel(const v1::RunSpec& spec, Rules& rules);
+// The setting that one process cannot both train and sample with. Empty if there is none.
+std::string_view WhatNeedsSplit(const v1::RunSpec& spec);
 // Of `data`, `rewards` and `environments`, and what of them is held out.
 void CheckTasks(const v1::RunSpec& spec, Rules& rules);
 // Of `rollout` and `advantage`.

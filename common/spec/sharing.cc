@@ -7,7 +7,8 @@ namespace hone {
 std::optional<std::string> SharingKey(const v1::RunSpec& spec) {
   const v1::ModelSpec& model = spec.model();
   if (!model.has_lora() || spec.rollout().api_port() != 0 || !spec.trace_path().empty() ||
-      !spec.memory_profiler_path().empty()) {
+      !spec.memory_profiler_path().empty() || spec.parallel().fsdp_cpu_offload() ||
+      spec.weight_broadcast().port() != 0) {
     return std::nullopt;
   }
   // Any setting of the model that is not cleared here must be equal.
@@ -17,6 +18,7 @@ std::optional<std::string> SharingKey(const v1::RunSpec& spec) {
   base.clear_thinking();
   base.clear_ac();
   base.clear_optimization_dtype();
+  base.clear_reduce_dtype();
   base.clear_fused_lm_head_token_chunk_size();
   base.clear_debug();
   const v1::ModelDebugSpec& debug = model.debug();

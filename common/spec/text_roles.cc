@@ -51,6 +51,7 @@ constexpr std::pair<std::string_view, TextRole> kRoles[] = {
     {"LossSpec.teacher", kModel},
     {"LossSpec.import_path", kCode},
     {"CheckpointSpec.output_dir", kOutput},
+    {"WeightBroadcastSpec.host", kAddress},
     {"EvalSpec.metric", kPlain},
     {"HeartbeatSpec.url", kAddress},
 };

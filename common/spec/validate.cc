@@ -150,6 +150,7 @@ absl::Status Validate(const v1::RunSpec& spec) {
   spec.data().has_fake() ? CheckFakeData(spec, rules) : CheckTasks(spec, rules);
   CheckAlgorithm(spec, rules);
   CheckTrainer(spec, rules);
+  CheckParallel(spec, rules);
   if (spec.has_eval()) CheckEval(spec, rules);
   HONE_RETURN_IF_ERROR(rules.status());
   const bool gpu = spec.device() != v1::DEVICE_CPU;

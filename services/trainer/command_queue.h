@@ -5,14 +5,15 @@
 
 #include "common/service/mailbox.h"
 #include "common/service/worker_link.h"
+#include "services/trainer/publish/weight_senders.h"
 #include "services/trainer/trainer_metrics.h"
 
 namespace hone {
 
 class CommandQueue {
  public:
-  // Both must outlive it.
-  CommandQueue(WorkerLink& link, TrainerMetrics& metrics);
+  // All must outlive it. `senders` take their commands at once, out of turn.
+  CommandQueue(WorkerLink& link, TrainerMetrics& metrics, WeightSenders& senders);
 
   // Waits for a command, or for the end of the link, which has its own deadlines.
   absl::StatusOr<v1::WorkerCommand> Next();

@@ -48,6 +48,10 @@ void ShowRun(const StepReport& report, RunMetrics& run) {
       step.entropy() == 0 ? 0 : step.mismatch_kl() / step.entropy());
   set("hone_trainer_run_micro_batch_tokens", "The most tokens in a micro-batch.",
       static_cast<double>(report.micro_batch_tokens));
+  set("hone_trainer_run_parameter_bytes", "The weights that this rank holds between steps.",
+      static_cast<double>(report.parameter_bytes));
+  set("hone_trainer_run_optimizer_bytes", "This rank's share of the optimizer's state.",
+      static_cast<double>(report.optimizer_bytes));
 }
 
 }  // namespace
@@ -58,6 +62,8 @@ TrainerMetrics::TrainerMetrics(Metrics& metrics)
       publish_seconds(
           metrics.Counter("hone_trainer_publish_seconds_total", "Time spent publishing weights.")),
       run_failures(metrics.Counter("hone_trainer_run_failures_total", "Runs dropped on an error.")),
+      sent_bytes(metrics.Counter("hone_trainer_rank_sent_bytes_total",
+                                 "Bytes sent to the trainer's other ranks.")),
       metrics_(metrics),
       queued_(metrics.Gauge("hone_trainer_queued_commands", "Commands received and not finished.")),
       most_runs_(
@@ -89,6 +95,11 @@ void TrainerMetrics::Loaded(const std::string& run, int tenants) {
   const std::lock_guard lock(mutex_);
   runs_.try_emplace(run, metrics_, run);
   ShowRuns();
+}
+
+void TrainerMetrics::Placed(int rank, int ranks) {
+  metrics_.Gauge("hone_trainer_rank", "This process's number among the ranks.").Set(rank);
+  metrics_.Gauge("hone_trainer_ranks", "The processes that make up this trainer.").Set(ranks);
 }
 
 void TrainerMetrics::Unloaded(const std::string& run) {

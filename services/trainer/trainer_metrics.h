@@ -20,6 +20,9 @@ struct StepReport {
   std::optional<double> peak_flops;
   double zero_grad_ratio = 1;
   double compute_seconds = 0;  // the passes and the optimizer
+  // What this rank holds between steps.
+  int64_t parameter_bytes = 0;
+  int64_t optimizer_bytes = 0;
 };
 
 // Thread-safe.
@@ -31,6 +34,7 @@ class TrainerMetrics {
   void Finished(const v1::WorkerCommand& command) { CountCommand(command, -1); }
 
   void Loaded(const std::string& run, int tenants);
+  void Placed(int rank, int ranks);
   void Unloaded(const std::string& run);
   // The run must be loaded.
   void Stepped(const std::string& run, const StepReport& report);
@@ -38,6 +42,7 @@ class TrainerMetrics {
   prometheus::Counter& memory_retries;
   prometheus::Counter& publish_seconds;
   prometheus::Counter& run_failures;
+  prometheus::Counter& sent_bytes;
 
  private:
   void CountCommand(const v1::WorkerCommand& command, int change);

@@ -80,10 +80,19 @@ class Lease:
         self.events = queue.Queue()
 
     def send(self, run="a", attempt=1, **command):
-        self.outbox.put(message("WorkerCommand", run_id=run, attempt=attempt, **command))
+        self.outbox.put(
+            message("WorkerCommand", run_id=run, attempt=attempt, lease_epoch=self.epoch, **command)
+        )
 
-    def next_event(self):
-        return self.events.get(timeout=60)
+    def next_event(self, unless=()):
+        """Or the failure of a lease in `unless`, for which this one would wait."""
+        for _ in range(600):
+            with contextlib.suppress(queue.Empty):
+                return self.events.get(timeout=0.1)
+            for event in (event for other in unless for event in list(other.events.queue)):
+                if event.HasField("failure"):
+                    return event
+        raise TimeoutError("no event in 60 s")
 
     def ask(self, run="a", attempt=1, **command):
         self.send(run, attempt, **command)
@@ -123,7 +132,7 @@ class FakeOrchestrator:
         }
         service = grpc.method_handlers_generic_handler("hone.v1.WorkerService", methods)
         options = [("grpc.http2.bdp_probe", 0)]  # so that what is not read soon holds the sender up
-        self._server = grpc.server(ThreadPoolExecutor(16), [service], options=options)
+        self._server = grpc.server(ThreadPoolExecutor(32), [service], options=options)
         self.address = f"127.0.0.1:{self._server.add_insecure_port(self.address)}"
         self._server.start()
 
@@ -200,9 +209,9 @@ def orchestrator():
 def start_worker(orchestrator, bin_dir, tmp_path):
     started = []
 
-    def start(*flags, program="hone-trainer", wrapper=()):
+    def start(*flags, program="hone-trainer", wrapper=(), env=None):
         command = [*wrapper, bin_dir / program, "--orchestrator", orchestrator.address, *flags]
-        env = {"HONE_PYTHON": sys.executable, "OMP_NUM_THREADS": "1"}
+        env = {"HONE_PYTHON": sys.executable, "OMP_NUM_THREADS": "1", **(env or {})}
         started.append(Worker(command, tmp_path / f"worker-{len(started)}", env))
         return started[-1]
 

@@ -125,10 +125,12 @@ class Background:
         services = {}
         for child in parent.children():
             # One may be ending, or not yet be its own program.
-            with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 command = child.cmdline()
                 if "--name" in command:
-                    services[command[command.index("--name") + 1]] = child
+                    name, variables = command[command.index("--name") + 1], child.environ()
+                    is_rank = name == "trainer" and variables.get("WORLD_SIZE", "1") != "1"
+                    services[f"trainer-{variables['RANK']}" if is_rank else name] = child
                 elif "--spec" in command:
                     services["orchestrator"] = child
         return services

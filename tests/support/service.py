@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 from hone import Client
+from support.ranks import rank_environments
 from support.runs import DEVICE, KERNELS, Background, addresses, read_lines, write_lines
 
 
@@ -56,6 +57,12 @@ class Service:
 
     def worker(self, *flags, program="hone-worker", env=None):
         return self.start(program, "--orchestrator", self.address, *flags, env=env)
+
+    def ranks(self, count, *flags, port=0):
+        """One trainer."""
+        return [
+            self.worker(*flags, program="hone-trainer", env=env) for env in rank_environments(count, port)
+        ]
 
     def client_env(self):
         return {**self.env, "HONE_ORCHESTRATOR": self.address}

@@ -37,7 +37,9 @@ FIELDS = {
     " generate_seconds:double? train_seconds:double? trained_tokens:int64? masked_fraction:double?"
     " truncated_fraction:double? skipped_groups:int64? skipped_prompts:int64? peak_device_bytes:int64?"
     " skipped_rows:int64? truncated_rows:int64? epoch:double? unscored_samples:int64?"
-    " filtered_samples:int64? turns:double? environments:double{} metrics:double{}",
+    " filtered_samples:int64? turns:double? environments:double{} metrics:double{}"
+    " rank_sent_bytes:int64? update_bytes:int64? snapshot_bytes:int64? weights_hash:string?"
+    " publish_seconds:double? sync_seconds:double?",
     "Evaluation": "step:int64? reward:double? rewards:double{} samples:int64? skipped_prompts:int64?"
     " seconds:double? loss:double? trained_tokens:int64? pass_at:double{} mean_tokens:double?"
     " max_tokens:int64? truncated_fraction:double? no_signal_fraction:double? unscored_samples:int64?"

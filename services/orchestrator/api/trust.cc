@@ -46,6 +46,8 @@ absl::Status CheckAllowed(const Trust& trust, const std::string& key, TextRole r
 }
 
 absl::Status CheckPorts(const v1::RunSpec& spec, const Trust& trust) {
+  if (spec.weight_broadcast().port() != 0)
+    return NeedsCode(trust, "weight_broadcast.port", "opens a port");
   if (!spec.rollout().has_api_port()) return absl::OkStatus();
   return NeedsCode(trust, "rollout.api_port", "opens a port");
 }

@@ -139,10 +139,7 @@ absl::Status RunJournal::BatchTrained(const v1::WeightVersion& version, int64_t 
     HONE_RETURN_IF_ERROR(database_.Execute(
         "UPDATE batches SET state = 'trained', trainer_epoch = ?3 WHERE run = ?1 AND step = ?2",
         {id_, version.step(), version.epoch()}));
-    if (micro_batch_tokens > 0) {
-      HONE_RETURN_IF_ERROR(database_.Execute("REPLACE INTO splits VALUES (?1, ?2, ?3)",
-                                             {id_, version.step(), micro_batch_tokens}));
-    }
+    if (micro_batch_tokens > 0) HONE_RETURN_IF_ERROR(NoteSplit(version.step(), micro_batch_tokens));
     if (is_new)
       HONE_RETURN_IF_ERROR(database_.Execute("DELETE FROM crashes WHERE run = ?1", {id_}));
     // Left to itself, SQLite would scan all of the run's groups by the primary key.
@@ -151,6 +148,11 @@ absl::Status RunJournal::BatchTrained(const v1::WeightVersion& version, int64_t 
         "WHERE run = ?1 AND step = ?2 AND state = 'batched'",
         {id_, version.step()});
   });
+}
+
+absl::Status RunJournal::NoteSplit(int64_t step, int64_t micro_batch_tokens) {
+  return database_.Execute("REPLACE INTO splits VALUES (?1, ?2, ?3)",
+                           {id_, step, micro_batch_tokens});
 }
 
 absl::StatusOr<Crashes> RunJournal::NoteCrash(int64_t step) {

@@ -62,6 +62,7 @@ class RunJournal {
   // `micro_batch_tokens` is 0 unless the trainer lowered it in this step.
   absl::Status BatchTrained(const v1::WeightVersion& version, int64_t micro_batch_tokens,
                             bool is_new);
+  absl::Status NoteSplit(int64_t step, int64_t micro_batch_tokens);
   // `step` is 0 for a trainer that was loading.
   absl::StatusOr<Crashes> NoteCrash(int64_t step);
 

@@ -20,6 +20,11 @@ using google::protobuf::util::TimeUtil;
 
 constexpr int kWarningsListed = 32;
 
+std::string RanOutOfMemory(int64_t step, int64_t micro_batch_tokens) {
+  return absl::StrCat("step ", step, ": the trainer ran out of memory, so a micro-batch now holds ",
+                      "up to ", micro_batch_tokens, " tokens");
+}
+
 }  // namespace
 
 void RecallProgress(const Trace& trace, v1::Run& run) {
@@ -169,14 +174,17 @@ absl::Status Recorder::BatchShipped(int64_t step, std::span<const Group> groups)
                        /*with_advantages=*/true);
 }
 
+void Recorder::OutOfMemory(int64_t step, int64_t micro_batch_tokens) {
+  journal_.NoteSplit(step, micro_batch_tokens)
+      .IgnoreError();  // the next trainer would say it again
+  Warn(RanOutOfMemory(step, micro_batch_tokens));
+}
+
 absl::Status Recorder::StepTrained(const v1::StepSummary& summary, const v1::BatchTrained& reply) {
   const bool is_new = summary.step() > recorded_step_;
   const int64_t split = reply.metrics().micro_batch_tokens();
   HONE_RETURN_IF_ERROR(journal_.BatchTrained(reply.weights().version(), split, is_new));
-  if (split > 0) {
-    Warn(absl::StrCat("step ", summary.step(), ": the trainer ran out of memory, so a micro-batch ",
-                      "now holds up to ", split, " tokens"));
-  }
+  if (split > 0) Warn(RanOutOfMemory(summary.step(), split));
   metrics_.Counter("hone_run_replayed_steps_total", "Steps taken again in a recovery.")
       .Increment(is_new ? 0 : 1);
   if (is_new) HONE_RETURN_IF_ERROR(trace_->Step(summary));

@@ -49,6 +49,8 @@ class Recorder final : public RunRecord {
   void SetTotalSteps(int64_t steps) override;
   void FirstTokenSampled(double time) override;
   void Warn(const std::string& message) override;
+  // For a trainer that could not take the step again by itself.
+  void OutOfMemory(int64_t step, int64_t micro_batch_tokens);
 
  private:
   absl::Status Recall(const StartPoint& start);

@@ -28,7 +28,8 @@ void Roster::Remove(const Worker& worker, v1::RunError why) {
   role.since_loss.Lap();
 }
 
-std::optional<v1::RunError> Roster::Overdue() const {
+std::optional<v1::RunError> Roster::Overdue(
+    absl::FunctionRef<std::string()> awaited_trainer) const {
   if (options_.submitted) return std::nullopt;
   for (const Role* role : {&trainer_, &servers_}) {
     if (!role->needed || role->count > 0) continue;
@@ -39,6 +40,8 @@ std::optional<v1::RunError> Roster::Overdue() const {
     if (patience > 0 || !role->loss) {
       absl::StrAppend(error.mutable_message(), role->loss ? ", and no " : "no ", role->noun,
                       " registered within ", patience, " s");
+      if (const std::string awaited = role == &trainer_ ? awaited_trainer() : ""; !awaited.empty())
+        absl::StrAppend(error.mutable_message(), "; the run waited for ", awaited);
     }
     return error;
   }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/base/stopwatch.h"
 #include "services/orchestrator/runs/attempt.h"
 
@@ -28,8 +29,8 @@ class Roster {
 
   bool LacksTrainer() const { return trainer_.needed && trainer_.count == 0; }
   bool LacksServer() const { return servers_.needed && servers_.count == 0; }
-  // Why the run should stop waiting.
-  std::optional<v1::RunError> Overdue() const;
+  // Why the run should stop waiting. `awaited_trainer` is the crew's.
+  std::optional<v1::RunError> Overdue(absl::FunctionRef<std::string()> awaited_trainer) const;
   std::vector<std::string> Names() const;
 
  private:

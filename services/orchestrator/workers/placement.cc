@@ -5,11 +5,12 @@
 
 namespace hone {
 
-void Placement::AddWorker(int64_t worker, bool trains, std::string host) {
-  workers_[worker] = {trains, std::move(host)};
+void Placement::AddWorker(int64_t worker, bool trains, std::string host, int32_t ranks) {
+  workers_[worker] = {trains, std::move(host), ranks};
 }
 
 void Placement::RemoveWorker(int64_t worker) {
+  if (!Knows(worker)) return;
   for (const int64_t run : std::set(RunsOn(worker))) Leave(run, worker);
   for (auto& [run, claim] : runs_) claim.barred.erase(worker);
   workers_.erase(worker);
@@ -48,8 +49,10 @@ bool Placement::IsOpenTo(int64_t worker, const Claim& claim) const {
 
 bool Placement::Fits(int64_t worker, const Claim& claim) const {
   const std::set<int64_t>& held = RunsOn(worker);
-  if (!IsOpenTo(worker, claim)) return false;
-  return held.empty() || (claim.needs.key && std::ssize(held) < tenants_ &&
+  const Seat& seat = workers_.at(worker);
+  if (!IsOpenTo(worker, claim) || (seat.trains && !claim.needs.takes_ranks(seat.ranks)))
+    return false;
+  return held.empty() || (claim.needs.key && seat.ranks == 1 && std::ssize(held) < tenants_ &&
                           runs_.at(*held.begin()).needs.key == claim.needs.key);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -19,6 +20,7 @@ struct Needs {
   bool servers = true;
   bool in_memory = false;   // a trainer that has a server in its process wants no other
   bool all_at_once = true;  // it takes no trainer until a server can be had too
+  std::function<bool(int32_t)> takes_ranks = [](int32_t /*of_a_trainer*/) { return true; };
 };
 
 class Placement {
@@ -31,10 +33,12 @@ class Placement {
 
   explicit Placement(int64_t tenants) : tenants_(tenants) {}
 
-  // `host` is shared by the two workers of one process, and else empty.
-  void AddWorker(int64_t worker, bool trains, std::string host);
+  // `host` is shared by the two workers of one process, and else empty. A trainer of several ranks
+  // holds one run at a time, since a failure in one would cost the others their state.
+  void AddWorker(int64_t worker, bool trains, std::string host, int32_t ranks = 1);
   // It keeps its runs, and gets no more.
   void Drain(int64_t worker) { workers_.at(worker).draining = true; }
+  // It does nothing for one that was not added.
   void RemoveWorker(int64_t worker);
 
   // A smaller id is an earlier run.
@@ -47,8 +51,9 @@ class Placement {
   // Call it after any of the above. The moves are to be made in order.
   std::vector<Move> Rebalance();
 
+  bool Knows(int64_t worker) const { return workers_.contains(worker); }
   bool Has(int64_t run, int64_t worker) const {
-    return workers_.contains(worker) && RunsOn(worker).contains(run);
+    return Knows(worker) && RunsOn(worker).contains(run);
   }
   const std::set<int64_t>& RunsOn(int64_t worker) const { return workers_.at(worker).runs; }
   std::set<int64_t> WorkersOf(int64_t run) const;
@@ -58,6 +63,7 @@ class Placement {
   struct Seat {
     bool trains;
     std::string host;
+    int32_t ranks = 1;
     bool draining = false;
     std::set<int64_t> runs;
   };

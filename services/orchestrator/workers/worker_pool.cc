@@ -40,15 +40,21 @@ absl::Status CheckRequest(const v1::RegisterRequest& request) {
       return BadInput("name and address must each be 1 to ", kMaxNameBytes, " bytes of plain text");
     }
   }
-  if (request.host().size() <= kMaxNameBytes) return absl::OkStatus();
-  return BadInput("host must be at most ", kMaxNameBytes, " bytes");
+  if (request.host().size() > kMaxNameBytes) {
+    return BadInput("host must be at most ", kMaxNameBytes, " bytes");
+  }
+  if (!request.has_rank()) return absl::OkStatus();
+  if (request.role() != v1::WORKER_ROLE_TRAINER || !request.host().empty()) {
+    return BadInput("only a trainer with no host can have a rank");
+  }
+  return RankGroup::Check(request.rank());
 }
 
 }  // namespace
 
 WorkerPool::WorkerPool(PoolOptions options, Metrics& metrics)
     : options_(std::move(options)),
-      trainers_(metrics.Gauge("hone_trainers", "Trainers that hold a lease.")),
+      trainers_(metrics.Gauge("hone_trainers", "Trainer ranks that hold a lease.")),
       rollout_servers_(metrics.Gauge("hone_rollout_servers", "Rollout servers that hold a lease.")),
       heartbeat_age_(metrics.Gauge("hone_workers_heartbeat_age_seconds",
                                    "The longest that any worker has been silent.")),
@@ -58,8 +64,11 @@ WorkerPool::WorkerPool(PoolOptions options, Metrics& metrics)
       watchdog_([this](const std::stop_token& stop) {
         std::condition_variable_any sleeper;
         std::unique_lock lock(mutex_);
-        while (!sleeper.wait_for(lock, stop, kWatchInterval, [&] { return stop.stop_requested(); }))
+        while (
+            !sleeper.wait_for(lock, stop, kWatchInterval, [&] { return stop.stop_requested(); })) {
           ExpireLeases();
+          WatchGroups();
+        }
       }) {}
 
 void WorkerPool::Open(ReserveEpochs reserve) {
@@ -71,9 +80,9 @@ void WorkerPool::Open(ReserveEpochs reserve) {
 void WorkerPool::Close(const absl::Status& why) {
   const std::lock_guard lock(mutex_);
   refusal_ = why.ok() ? absl::FailedPreconditionError("the run has ended") : why;
+  groups_.clear();
   for (const auto& [lease, member] : std::exchange(members_, {})) {
-    if (member.stream == nullptr) continue;
-    member.stream->Close(why);
+    if (member.stream != nullptr) member.stream->Close(why);
     placement_.RemoveWorker(lease);
   }
 }
@@ -85,6 +94,10 @@ absl::StatusOr<v1::RegisterResponse> WorkerPool::Register(const v1::RegisterRequ
   if (members_.size() >= kMaxWorkers) {
     return absl::ResourceExhaustedError(absl::StrCat("the limit is ", kMaxWorkers, " workers"));
   }
+  const v1::TrainerRank& rank = request.rank();
+  if (const auto group = groups_.find(rank.group()); group != groups_.end()) {
+    HONE_RETURN_IF_ERROR(group->second.ranks.CheckRoom(rank));
+  }
   if (leases_left_ == 0) {
     const absl::StatusOr<int64_t> first = reserve_(kEpochsAtOnce);
     if (!first.ok()) return absl::UnavailableError(first.status().message());
@@ -92,8 +105,12 @@ absl::StatusOr<v1::RegisterResponse> WorkerPool::Register(const v1::RegisterRequ
     leases_left_ = kEpochsAtOnce;
   }
   --leases_left_;
-  const Worker worker{next_lease_++, request.role(), request.name()};
-  members_[worker.lease] = {worker, request.host()};
+  const Worker worker{next_lease_++, request.role(), request.name(), rank.rank(), rank.ranks()};
+  members_[worker.lease] = {worker, request.host(), rank.group()};
+  if (request.has_rank()) {
+    Group& group = groups_.emplace(rank.group(), Group{RankGroup(rank.ranks())}).first->second;
+    group.ranks.Add(request, worker.lease);
+  }
   Recount();
   LogInfo(worker.Describe(), " at ", request.address(), " holds lease ", worker.lease);
 
@@ -109,7 +126,7 @@ std::optional<std::string> WorkerPool::WhyStuck(const Member& member,
   const v1::WorkerPhase phase = beat.phase();
   const bool slow = phase == v1::WORKER_PHASE_LOADING || phase == v1::WORKER_PHASE_SAVING;
   const double limit = options_.stall_seconds * (slow ? kSlowPhaseFactor : 1);
-  // What a waiting service waits for is its sibling, which has its own deadline.
+  // What a waiting service waits for is its sibling or another rank, which has its own deadline.
   if (beat.stalled_seconds() <= limit || phase == v1::WORKER_PHASE_WAITING) return std::nullopt;
   if (phase == v1::WORKER_PHASE_IDLE) {
     if (member.unanswered.empty() || member.unanswered.front().age.seconds() <= limit)
@@ -127,6 +144,8 @@ absl::Status WorkerPool::Heartbeat(const v1::HeartbeatRequest& request) {
   const auto found = members_.find(request.lease_epoch());
   if (found == members_.end()) return NoSuchLease(request.lease_epoch());
   found->second.since_heartbeat.Lap();
+  if (Group* group = WholeGroupOf(found->second))
+    group->ranks.NotePhase(found->second.worker.rank, request.phase());
   const std::optional<std::string> stuck = WhyStuck(found->second, request);
   if (!stuck) return absl::OkStatus();
   Lose(request.lease_epoch(), Loss(*stuck));
@@ -142,7 +161,8 @@ absl::Status WorkerPool::Attach(int64_t lease, std::shared_ptr<CommandStream> st
     return absl::FailedPreconditionError(absl::StrCat("lease ", lease, " already has a stream"));
   }
   member.stream = std::move(stream);
-  placement_.AddWorker(lease, member.worker.trains(), member.host);
+  member.group.empty() ? placement_.AddWorker(lease, member.worker.trains(), member.host)
+                       : AttachRank(member);
   Rebalance();
   return absl::OkStatus();
 }
@@ -151,8 +171,10 @@ void WorkerPool::Deliver(int64_t lease, v1::WorkerEvent event) {
   const std::lock_guard lock(mutex_);
   const auto found = members_.find(lease);
   if (found == members_.end()) return;
+  Member& member = found->second;
+  if (!member.group.empty()) return DeliverFromRank(member, std::move(event));
   if (event.has_failure() && !event.failure().run_only()) return Lose(lease, event.failure());
-  Route(found->second, std::move(event));
+  Route(member, member.worker, std::move(event));
 }
 
 void WorkerPool::Disconnect(int64_t lease) {
@@ -178,14 +200,15 @@ void WorkerPool::ExpireLeases() {
 void WorkerPool::Lose(int64_t lease, const v1::WorkerFailure& why) {
   const auto found = members_.find(lease);
   if (found == members_.end()) return;
+  if (WholeGroupOf(found->second) != nullptr) return LoseGroup(found->second, why);
   std::deque<int64_t> lost = {lease};
-  const auto sibling = found->second.stream != nullptr ? placement_.Sibling(lease) : std::nullopt;
+  const auto sibling = placement_.Knows(lease) ? placement_.Sibling(lease) : std::nullopt;
   if (sibling) found->second.worker.trains() ? lost.push_back(*sibling) : lost.push_front(*sibling);
   for (const int64_t each : lost) {
     const Member& member = members_.at(each);
     LogWarning(member.worker.Describe(), " was lost: ", why.message());
     workers_lost_.Increment();
-    if (member.stream != nullptr) TellOfLoss(member, why);
+    if (placement_.Knows(each)) TellOfLoss(member, member.worker, why);
     Remove(each, WithContext(absl::AbortedError(why.message()), "the lease ended"));
   }
   Rebalance();
@@ -193,9 +216,12 @@ void WorkerPool::Lose(int64_t lease, const v1::WorkerFailure& why) {
 
 void WorkerPool::Remove(int64_t lease, const absl::Status& status) {
   const auto node = members_.extract(lease);
-  if (node.mapped().stream != nullptr) {
-    node.mapped().stream->Close(status);
-    placement_.RemoveWorker(lease);
+  const Member& member = node.mapped();
+  if (member.stream != nullptr) member.stream->Close(status);
+  placement_.RemoveWorker(lease);
+  if (const auto group = groups_.find(member.group); group != groups_.end()) {
+    group->second.ranks.Remove(member.worker.rank);
+    if (group->second.ranks.empty()) groups_.erase(group);
   }
   Recount();
 }

@@ -17,7 +17,9 @@
 #include "common/base/stopwatch.h"
 #include "common/service/metrics.h"
 #include "common/service/worker_link.h"
+#include "services/orchestrator/workers/named_folders.h"
 #include "services/orchestrator/workers/placement.h"
+#include "services/orchestrator/workers/rank_group.h"
 #include "services/orchestrator/workers/worker.h"
 
 namespace hone {
@@ -45,6 +47,12 @@ struct Tenant {
   v1::LoadRun load;
   Needs needs;
   std::function<void(WorkerNews)> on_news;
+  std::shared_ptr<NamedFolders> folders;  // the pool sets it
+};
+
+struct Holding {
+  Worker worker;  // for any rank, rank 0
+  std::shared_ptr<const NamedFolders> folders;
 };
 
 class WorkerPool {
@@ -63,6 +71,8 @@ class WorkerPool {
     void Send(int64_t lease, v1::WorkerCommand command);
     void Release(int64_t lease);
     void NeedNoServers();
+    // For a run with no trainer, as in "a trainer's ranks 2 and 3 of 4". Empty if any would do.
+    std::string AwaitedTrainer() const;
 
    private:
     WorkerPool& pool_;
@@ -84,6 +94,9 @@ class WorkerPool {
   void Deliver(int64_t lease, v1::WorkerEvent event);
   void Disconnect(int64_t lease);
 
+  // FailedPrecondition unless the lease has that run now.
+  absl::StatusOr<Holding> Holder(int64_t lease, const RunKey& run);
+
   // A run has one crew at a time.
   std::unique_ptr<Crew> Enlist(Tenant tenant);
 
@@ -95,10 +108,19 @@ class WorkerPool {
   struct Member {
     Worker worker;
     std::string host;
+    std::string group;  // empty unless it is a rank
     Stopwatch since_heartbeat;
-    std::shared_ptr<CommandStream> stream;  // it is in the placement once it has one
+    std::shared_ptr<CommandStream> stream;  // it can be placed once it has one
     std::deque<Unanswered> unanswered;      // of a trainer, which works on the first
-    bool draining = false;
+    bool draining = false;                  // of rank 0, if any rank is
+    bool signalled = false;                 // this very rank
+  };
+  // Once whole it is placed under the lease of rank 0, and all its leases end together.
+  struct Group {
+    RankGroup ranks;
+    bool whole = false;
+    std::optional<Stopwatch> since_failure;  // it is no longer placed
+    absl::Status ending;
   };
 
   // All of these need the mutex held. In worker_pool.cc:
@@ -108,9 +130,21 @@ class WorkerPool {
   void Remove(int64_t lease, const absl::Status& status);
   void Recount();
 
-  // In crews.cc:
-  void Route(Member& member, v1::WorkerEvent event);
-  void TellOfLoss(const Member& member, const v1::WorkerFailure& why);
+  // In ranks.cc:
+  Group* WholeGroupOf(const Member& member);
+  void AttachRank(const Member& member);
+  // It makes `command` that of rank 0.
+  void SendToFollowers(Group& group, v1::WorkerCommand& command);
+  void DeliverFromRank(Member& member, v1::WorkerEvent event);
+  void LoseGroup(const Member& cause, const v1::WorkerFailure& why);
+  // Ranks that were told to stop exit, and the others start again.
+  void Disband(const std::string& name, const absl::Status& why);
+  void WatchGroups();
+
+  // In crews.cc. `source` is `member`'s worker, or another of its ranks.
+  void Route(Member& member, Worker source, v1::WorkerEvent event);
+  void TellOfLoss(const Member& member, Worker source, const v1::WorkerFailure& why);
+  const Tenant* HeldBy(const Member& member, const RunKey& run) const;
   void SendTo(Member& member, const Tenant& tenant, v1::WorkerCommand command);
   void Unload(int64_t lease, const Tenant& tenant);
   void Rebalance();
@@ -124,6 +158,7 @@ class WorkerPool {
   std::mutex mutex_;
   std::map<int64_t, Member> members_;  // by lease
   std::map<int64_t, Tenant> tenants_;  // by number
+  std::map<std::string, Group> groups_;
   Placement placement_;
   ReserveEpochs reserve_;
   int64_t next_lease_ = 0;
