@@ -6,11 +6,11 @@
 #include <sstream>
 
 #include "absl/strings/str_join.h"
-#include "cli/remote/python_files.h"
 #include "common/api/names.h"
 #include "common/base/files.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/python/python_files.h"
 #include "common/spec/load.h"
 #include "common/spec/text_roles.h"
 

@@ -7,13 +7,17 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/artifacts/checksums.h"
 
 namespace hone {
 
 // Hashes of a run's inputs, by the setting that names each.
 using Fingerprints = std::map<std::string, std::string>;
-// Files' CRC-32C, by their paths in a folder.
-using Checksums = std::map<std::string, uint32_t>;
+
+// How the paths of a checkpoint's tensor files start.
+inline constexpr std::string_view kWeightsPrefix = "weights/";
+inline constexpr std::string_view kOptimizerStem = "optimizer";
+inline constexpr std::string_view kResidualsPrefix = "residuals/";
 
 // Where the orchestrator stands once a step is trained.
 struct RunPosition {
@@ -29,6 +33,7 @@ struct CheckpointManifest {
   RunPosition position;
   Fingerprints inputs;
   Checksums checksums;
+  FileBlockSums blocks;  // an earlier release wrote none
 };
 
 class CheckpointFolder {
@@ -42,7 +47,8 @@ class CheckpointFolder {
   Path spec() const { return root_ / "spec.yaml"; }
   Path weights() const { return root_ / "weights"; }
   Path merged() const { return root_ / "merged"; }
-  Path optimizer() const { return root_ / "optimizer.safetensors"; }
+  // The file of a lone rank, or of the first of several.
+  Path optimizer() const;
 
   absl::Status WriteManifest(const CheckpointManifest& manifest) const;
   // Damage gives DataLoss. A format that this build does not know is bad input.
@@ -54,7 +60,8 @@ class CheckpointFolder {
   Path root_;
 };
 
-absl::StatusOr<Checksums> ChecksumFiles(const std::filesystem::path& folder);
+// As CheckpointFolder's, on any machine.
+absl::StatusOr<CheckpointManifest> ReadManifest(const Folder& checkpoint);
 
 std::filesystem::path CheckpointPath(const std::filesystem::path& checkpoints, int64_t step);
 // Where a folder lies while it is being written or removed.

@@ -149,6 +149,8 @@ Json SummaryJson(const google::protobuf::Message& summary) {
   const auto value_of = [](const google::protobuf::Message& message, const FieldDescriptor* field) {
     const google::protobuf::Reflection& access = *message.GetReflection();
     if (field->message_type() != nullptr) return SummaryJson(access.GetMessage(message, field));
+    if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING)
+      return Json(access.GetString(message, field));
     return field->cpp_type() == FieldDescriptor::CPPTYPE_INT64
                ? Json(access.GetInt64(message, field))
                : Json(access.GetDouble(message, field));

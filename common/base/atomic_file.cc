@@ -35,9 +35,14 @@ absl::Status AtomicFile::Append(std::string_view bytes) {
   return written ? absl::OkStatus() : CannotWrite(path_);
 }
 
-absl::Status AtomicFile::Commit() {
+absl::Status AtomicFile::Sync() {
   HONE_RETURN_IF_ERROR(opened_);
   if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0) return CannotWrite(path_);
+  return absl::OkStatus();
+}
+
+absl::Status AtomicFile::Commit() {
+  HONE_RETURN_IF_ERROR(Sync());
   return RenameDurably(temporary_, path_);
 }
 

@@ -16,6 +16,7 @@ class AtomicFile {
   ~AtomicFile();
 
   absl::Status Append(std::string_view bytes);
+  absl::Status Sync();
   // Syncs it, and renames it into place.
   absl::Status Commit();
 

@@ -5,11 +5,11 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "common/base/files.h"
 #include "common/base/json.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/hub/safetensors_header.h"
+#include "common/hub/tensor_pieces.h"
 
 namespace hone {
 namespace {
@@ -124,6 +124,15 @@ absl::StatusOr<TensorIndex> ReadTrainedIndex(const fs::path& folder) {
     if (std::error_code error; fs::exists(folder / name, error))
       return ReadSafetensorsHeader(folder / name);
   }
+  TensorIndex pieces;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (!entry.path().filename().native().starts_with(absl::StrCat(kBareStem, kRankInfix)))
+      continue;
+    HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadSafetensorsHeader(entry));
+    pieces.merge(index);
+  }
+  if (!pieces.empty()) return pieces;
   return ReadCheckpointIndex(folder);
 }
 
@@ -143,9 +152,8 @@ absl::StatusOr<AdapterLayout> ReadAdapterLayout(const fs::path& folder, const Mo
   return layout;
 }
 
-absl::Status WriteAdapterConfig(const AdapterLayout& layout, const ModelConfig& model,
-                                const std::string& base_name, const std::string& revision,
-                                const fs::path& folder) {
+std::string AdapterConfigText(const AdapterLayout& layout, const ModelConfig& model,
+                              const std::string& base_name, const std::string& revision) {
   const auto picks = [&](const std::string& name) { return ModulesEndingIn(name, model); };
   // PEFT and vLLM declare alpha an integer.
   const bool whole = layout.alpha == std::floor(layout.alpha);
@@ -164,7 +172,7 @@ absl::Status WriteAdapterConfig(const AdapterLayout& layout, const ModelConfig& 
       {"modules_to_save", layout.saved.empty() ? Json() : Json(ShortestNames(layout.saved, picks))},
       {"fan_in_fan_out", false},
       {"inference_mode", true}};
-  return WriteFileAtomically(folder / kAdapterConfig, config.dump(2) + "\n");
+  return config.dump(2) + "\n";
 }
 
 }  // namespace hone

@@ -15,7 +15,7 @@ inline constexpr char kAdapterWeights[] = "adapter_model.safetensors";
 
 inline constexpr char kBareWeights[] = "masters.safetensors";
 
-// The tensors of an adapter, of a model, or of a checkpoint that has them bare.
+// The tensors of an adapter, of a model, or of a checkpoint that has them bare, perhaps in pieces.
 absl::StatusOr<TensorIndex> ReadTrainedIndex(const std::filesystem::path& folder);
 
 // Refuses a field or a tensor that hone would not apply as PEFT does, and one that does not fit
@@ -24,8 +24,7 @@ absl::StatusOr<AdapterLayout> ReadAdapterLayout(const std::filesystem::path& fol
                                                 const ModelConfig& model);
 
 // `revision` may be empty.
-absl::Status WriteAdapterConfig(const AdapterLayout& layout, const ModelConfig& model,
-                                const std::string& base_name, const std::string& revision,
-                                const std::filesystem::path& folder);
+std::string AdapterConfigText(const AdapterLayout& layout, const ModelConfig& model,
+                              const std::string& base_name, const std::string& revision);
 
 }  // namespace hone

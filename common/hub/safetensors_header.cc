@@ -103,6 +103,13 @@ absl::StatusOr<TensorIndex> ReadIndex(const fs::path& file) {
   const uint64_t file_bytes = file_size(file, error);
   if (error) return BadInput(error.message());
   HONE_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(file, file_bytes));
+  return ParseSafetensorsHeader(text, file, static_cast<int64_t>(file_bytes));
+}
+
+}  // namespace
+
+absl::StatusOr<TensorIndex> ParseSafetensorsHeader(std::string_view text, const fs::path& file,
+                                                   int64_t file_bytes) {
   const absl::StatusOr<Json> header = ParseJson(text);
   if (!header.ok()) return WithContext(header.status(), "the safetensors header");
   if (!header->is_object()) return BadInput("the safetensors header is not a JSON object");
@@ -115,11 +122,9 @@ absl::StatusOr<TensorIndex> ReadIndex(const fs::path& file) {
     if (!entry.ok()) return WithContext(entry.status(), absl::StrCat("tensor ", Quoted(name)));
     index.emplace(name, *std::move(entry));
   }
-  HONE_RETURN_IF_ERROR(CheckCoverage(index, data_start, static_cast<int64_t>(file_bytes)));
+  HONE_RETURN_IF_ERROR(CheckCoverage(index, data_start, file_bytes));
   return index;
 }
-
-}  // namespace
 
 absl::StatusOr<TensorIndex> ReadSafetensorsHeader(const fs::path& file) {
   absl::StatusOr<TensorIndex> index = ReadIndex(file);

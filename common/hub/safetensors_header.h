@@ -24,6 +24,11 @@ using TensorIndex = std::map<std::string, TensorEntry>;
 // Checks that sizes match shapes, and that the tensors cover the file exactly.
 absl::StatusOr<TensorIndex> ReadSafetensorsHeader(const std::filesystem::path& file);
 
+// The same, of the text that follows the file's first 8 bytes, which give its length.
+absl::StatusOr<TensorIndex> ParseSafetensorsHeader(std::string_view text,
+                                                   const std::filesystem::path& file,
+                                                   int64_t file_bytes);
+
 // A model folder's model.safetensors, or the shards that its index names.
 absl::StatusOr<TensorIndex> ReadCheckpointIndex(const std::filesystem::path& folder);
 

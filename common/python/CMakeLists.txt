@@ -1,4 +1,4 @@
-hone_library(python DEPS hone_base hone_service hone_spec)
+hone_library(python DEPS hone_api_common hone_base hone_service hone_spec)
 
 # The programs carry the Python package in them, so that it needs no installing.
 set(package ${PROJECT_SOURCE_DIR}/clients/python/hone)

@@ -26,8 +26,8 @@ absl::StatusOr<std::unique_ptr<PythonPool>> PythonPool::Start(const v1::RunSpec&
                                                               PoolOptions options) {
   auto pool = absl::WrapUnique(new PythonPool);
   pool->launch_ = {{spec.env_vars().begin(), spec.env_vars().end()}, options.foreground};
-  HONE_ASSIGN_OR_RETURN(pool->folder_, PoolFolder::Create(ManifestText(spec.python(), options.code,
-                                                                       options.foreground)));
+  HONE_ASSIGN_OR_RETURN(
+      pool->folder_, MakePoolFolder(ManifestText(spec.python(), options.code, options.foreground)));
   pool->options_ = std::move(options);
   HONE_RETURN_IF_ERROR(pool->AddWorker());
   return pool;

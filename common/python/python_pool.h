@@ -57,7 +57,7 @@ class PythonPool : public CodeHost {
 
   PoolOptions options_;
   PythonLaunch launch_;
-  std::unique_ptr<PoolFolder> folder_;
+  std::unique_ptr<TemporaryFolder> folder_;
   Json first_report_;
   std::thread thread_;
   Mailbox<std::function<void()>> events_;

@@ -77,7 +77,7 @@ int Spawn(std::vector<std::string> arguments, const std::map<std::string, std::s
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PythonProcess>> PythonProcess::Start(const PythonLaunch& launch,
-                                                                    const PoolFolder& folder,
+                                                                    const TemporaryFolder& folder,
                                                                     int number) {
   const std::map<std::string, std::string> variables = Environment(launch);
   const auto chosen = variables.find("HONE_PYTHON");

@@ -25,7 +25,8 @@ class PythonProcess {
  public:
   // Whatever it prints goes to stderr.
   static absl::StatusOr<std::unique_ptr<PythonProcess>> Start(const PythonLaunch& launch,
-                                                              const PoolFolder& folder, int number);
+                                                              const TemporaryFolder& folder,
+                                                              int number);
   PythonProcess(const PythonProcess&) = delete;
   ~PythonProcess() { Kill(); }
 

@@ -16,8 +16,8 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kShardBytes = 5'000'000'000;
 
-absl::Status WriteJson(const Json& json, const fs::path& file) {
-  return WriteFileAtomically(file, json.dump(2) + "\n");
+absl::Status WriteJson(const Json& json, const FileSink& sink, const std::string& file) {
+  return WriteText(sink, file, json.dump(2) + "\n");
 }
 
 // Takes the adapter's tensors that `from_base` names out of the base model instead.
@@ -31,7 +31,7 @@ TensorSource Overlay(TensorSource own, TensorSource base,
 }
 
 absl::Status WriteShards(const TensorShapes& shapes, const TensorSource& source,
-                         at::ScalarType type, bool sharded, const fs::path& folder) {
+                         at::ScalarType type, bool sharded, const FileSink& sink) {
   std::vector<TensorShapes> shards;
   int64_t total = 0;
   int64_t room = 0;
@@ -45,21 +45,20 @@ absl::Status WriteShards(const TensorShapes& shapes, const TensorSource& source,
     room -= bytes;
     total += bytes;
   }
-  if (shards.size() == 1)
-    return WriteSafetensors(shapes, source, type, folder / "model.safetensors");
+  if (shards.size() == 1) return WriteSafetensors(shapes, source, type, sink, "model.safetensors");
   Json index = {{"metadata", {{"total_size", total}}}};
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string file =
         absl::StrFormat("model-%05d-of-%05d.safetensors", i + 1, shards.size());
-    HONE_RETURN_IF_ERROR(WriteSafetensors(shards[i], source, type, folder / file));
+    HONE_RETURN_IF_ERROR(WriteSafetensors(shards[i], source, type, sink, file));
     for (const auto& [name, shape] : shards[i]) index["weight_map"][name] = file;
   }
-  return WriteJson(index, folder / "model.safetensors.index.json");
+  return WriteJson(index, sink, "model.safetensors.index.json");
 }
 
 // The original's configs, changed where the saved model differs from it.
 absl::Status WriteConfigs(const BaseModel& base, const ModelConfig& saved, at::ScalarType type,
-                          const fs::path& folder) {
+                          const FileSink& sink) {
   HONE_ASSIGN_OR_RETURN(Json config, ReadJsonObject(base.folder / "config.json"));
   // Loading fp32 weights in the original bf16 would round most of what RL changed away.
   const char* name = type == at::kFloat ? "float32" : type == at::kHalf ? "float16" : "bfloat16";
@@ -72,12 +71,12 @@ absl::Status WriteConfigs(const BaseModel& base, const ModelConfig& saved, at::S
       kinds.is_array() && std::ssize(kinds) > saved.layers) {
     config["layer_types"] = Json::array_t(kinds.begin(), kinds.begin() + saved.layers);
   }
-  HONE_RETURN_IF_ERROR(WriteJson(config, folder / "config.json"));
+  HONE_RETURN_IF_ERROR(WriteJson(config, sink, "config.json"));
 
   constexpr char kGeneration[] = "generation_config.json";
   if (!fs::exists(base.folder / kGeneration)) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const std::string generation, ReadFile(base.folder / kGeneration));
-  return WriteFileAtomically(folder / kGeneration, generation);
+  return WriteText(sink, kGeneration, generation);
 }
 
 }  // namespace
@@ -105,28 +104,37 @@ absl::StatusOr<TensorSource> OpenStartingAdapter(const BaseModel& base, const v1
   return Overlay(FreshAdapter(spec.seed(), init), base.source, std::move(copied));
 }
 
+absl::Status SaveTrained(const TrainedWeights& weights, at::ScalarType type, const FileSink& sink) {
+  const BaseModel& base = weights.base;
+  if (!base.lora) return SaveMerged(weights, type, sink);
+  HONE_RETURN_IF_ERROR(
+      WriteSafetensors(base.Trained(), weights.tensors, type, sink, kAdapterWeights));
+  const v1::ModelSpec& model = weights.spec.model();
+  return WriteText(sink, kAdapterConfig,
+                   AdapterConfigText(*base.lora, base.config, model.name(), model.revision()));
+}
+
+absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type, const FileSink& sink) {
+  const BaseModel& base = weights.base;
+  const ModelConfig config = base.lora ? base.lora->Applied(base.config) : base.config;
+  HONE_RETURN_IF_ERROR(WriteShards(ModelTensors(config), Merged(base, weights.tensors), type,
+                                   weights.spec.ckpt().weights().save_sharded(), sink));
+  return WriteConfigs(base, config, type, sink);
+}
+
 absl::Status SaveTrained(const TrainedWeights& weights, at::ScalarType type,
                          const fs::path& folder) {
-  const BaseModel& base = weights.base;
-  if (!base.lora) return SaveMerged(weights, type, folder);
-  HONE_RETURN_IF_ERROR(
-      WriteSafetensors(base.Trained(), weights.tensors, type, folder / kAdapterWeights));
-  const v1::ModelSpec& model = weights.spec.model();
-  return WriteAdapterConfig(*base.lora, base.config, model.name(), model.revision(), folder);
+  return SaveTrained(weights, type, SinkOf(Folder::Local(folder)));
 }
 
 absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type,
                         const fs::path& folder) {
-  const BaseModel& base = weights.base;
-  const ModelConfig config = base.lora ? base.lora->Applied(base.config) : base.config;
-  HONE_RETURN_IF_ERROR(WriteShards(ModelTensors(config), Merged(base, weights.tensors), type,
-                                   weights.spec.ckpt().weights().save_sharded(), folder));
-  return WriteConfigs(base, config, type, folder);
+  return SaveMerged(weights, type, SinkOf(Folder::Local(folder)));
 }
 
 absl::StatusOr<TensorSource> OpenTrained(const fs::path& folder) {
-  HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadTrainedIndex(folder));
-  return SafetensorsSource(std::move(index), folder);
+  HONE_ASSIGN_OR_RETURN(const TensorIndex index, ReadTrainedIndex(folder));
+  return PiecesSource(index, folder);
 }
 
 }  // namespace hone

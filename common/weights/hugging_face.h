@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "common/artifacts/folder.h"
 #include "common/weights/base_model.h"
 
 namespace hone {
@@ -25,11 +26,13 @@ struct TrainedWeights {
 // An adapter, or the model of a full fine-tune.
 absl::Status SaveTrained(const TrainedWeights& weights, at::ScalarType type,
                          const std::filesystem::path& folder);
+absl::Status SaveTrained(const TrainedWeights& weights, at::ScalarType type, const FileSink& sink);
 // A model, with any adapter merged into it.
 absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type,
                         const std::filesystem::path& folder);
+absl::Status SaveMerged(const TrainedWeights& weights, at::ScalarType type, const FileSink& sink);
 
-// The tensors of a folder that SaveTrained wrote, or that has them bare.
+// The tensors of a folder that SaveTrained wrote, or that has them bare, perhaps in pieces.
 absl::StatusOr<TensorSource> OpenTrained(const std::filesystem::path& folder);
 
 }  // namespace hone

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "common/artifacts/folder.h"
 #include "common/hub/safetensors_header.h"
 #include "common/model/parameters.h"
 
@@ -11,12 +12,21 @@ namespace hone {
 // Reads each tensor when it is asked for. Errors call the files `origin`.
 TensorSource SafetensorsSource(TensorIndex index, const std::filesystem::path& origin);
 
+// The same, of tensors that may lie in pieces.
+TensorSource PiecesSource(const TensorIndex& index, const std::filesystem::path& origin);
+
+absl::StatusOr<at::ScalarType> StoredType(const std::string& name, const TensorEntry& entry);
+
 // Of tensors that are already there.
 TensorSource SourceOf(NamedTensors tensors);
 
-// Both write atomically, and bring one tensor at a time to the host.
+// All write atomically, and bring one tensor at a time to the host.
 absl::Status WriteSafetensors(const TensorShapes& shapes, const TensorSource& source,
                               at::ScalarType type, const std::filesystem::path& file);
 absl::Status WriteSafetensors(const NamedTensors& tensors, const std::filesystem::path& file);
+absl::Status WriteSafetensors(const TensorShapes& shapes, const TensorSource& source,
+                              at::ScalarType type, const FileSink& sink, const std::string& file);
+absl::Status WriteSafetensors(const NamedTensors& tensors, const FileSink& sink,
+                              const std::string& file);
 
 }  // namespace hone

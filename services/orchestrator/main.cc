@@ -13,6 +13,7 @@
 #include "common/spec/resolve.h"
 #include "services/orchestrator/api/run_service.h"
 #include "services/orchestrator/api/trust.h"
+#include "services/orchestrator/files/file_service.h"
 #include "services/orchestrator/runs/run_queue.h"
 #include "services/orchestrator/runs/single_run.h"
 #include "services/orchestrator/workers/worker_service.h"
@@ -116,10 +117,12 @@ absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals&
   };
   WorkerPool pool(options.pool, metrics);
   const auto worker_service = MakeWorkerService(pool);
+  const auto file_service = MakeFileService(pool, metrics);
   const auto run_service = MakeRunService(single, /*trust=*/std::nullopt);
   HONE_ASSIGN_OR_RETURN(
       const std::unique_ptr<ServiceServer> server,
-      ServiceServer::Start(flags, metrics, {worker_service.get(), run_service.get()}));
+      ServiceServer::Start(flags, metrics,
+                           {worker_service.get(), file_service.get(), run_service.get()}));
   std::cout << server->address().ToString() << std::endl;
 
   const std::jthread handler = HandleSignals(signals, [&] {
@@ -147,10 +150,12 @@ absl::StatusOr<int> ServeRuns(const ServiceFlags& flags, Options options, Signal
                      {journal->database(), pool, metrics, options.run,
                       [&](const v1::RunSpec& spec) { return CheckConfined(spec, trust); }}));
   const auto worker_service = MakeWorkerService(pool);
+  const auto file_service = MakeFileService(pool, metrics);
   const auto run_service = MakeRunService(*queue, trust);
   HONE_ASSIGN_OR_RETURN(
       const std::unique_ptr<ServiceServer> server,
-      ServiceServer::Start(flags, metrics, {worker_service.get(), run_service.get()}));
+      ServiceServer::Start(flags, metrics,
+                           {worker_service.get(), file_service.get(), run_service.get()}));
   std::cout << server->address().ToString() << std::endl;
 
   const std::jthread handler = HandleSignals(signals, [&, draining = false]() mutable {

@@ -40,6 +40,17 @@ std::set<int64_t> StepsToKeep(const std::set<int64_t>& steps, const Scores& scor
   return kept;
 }
 
+// Each must have arrived, whichever rank wrote it, and on whatever machine.
+absl::StatusOr<FileBlockSums> FindFiles(const fs::path& folder, const v1::CheckpointSaved& saved) {
+  FileBlockSums files;
+  for (const auto& [file, blocks] : saved.blocks()) {
+    if (Folder::Local(folder)->Size(file).value_or(-1) != blocks.bytes())
+      return absl::DataLossError(absl::StrCat((folder / file).string(), " has not arrived whole"));
+    files[file] = {blocks.bytes(), {blocks.crc32c().begin(), blocks.crc32c().end()}};
+  }
+  return files;
+}
+
 }  // namespace
 
 Checkpointer::Checkpointer(const v1::RunSpec& spec, const RunInputs& inputs, const Scores& scores,
@@ -101,13 +112,16 @@ absl::Status Checkpointer::Complete(const CheckpointFolder& folder,
   if (saved.has_error()) return absl::InternalError(saved.error());
   if (saved.version().step() != position.step)
     return absl::InternalError("the trainer saved another step");
+  HONE_ASSIGN_OR_RETURN(FileBlockSums blocks, FindFiles(folder.root(), saved));
   for (const fs::path& model : {folder.weights(), folder.merged()}) {
     if (std::error_code error; inputs_.tokenizer && fs::exists(model, error))
       HONE_RETURN_IF_ERROR(inputs_.tokenizer->Save(model));
   }
   HONE_RETURN_IF_ERROR(WriteFileAtomically(folder.spec(), SpecToYaml(spec_)));
-  HONE_RETURN_IF_ERROR(folder.WriteManifest(
-      {position, inputs_.fingerprints, {saved.checksums().begin(), saved.checksums().end()}}));
+  HONE_RETURN_IF_ERROR(folder.WriteManifest({position,
+                                             inputs_.fingerprints,
+                                             {saved.checksums().begin(), saved.checksums().end()},
+                                             std::move(blocks)}));
   return RenameDurably(folder.root(), CheckpointPath(folder_, position.step));
 }
 

@@ -69,7 +69,7 @@ absl::StatusOr<fs::path> CopyAsStepZero(const ResumePoint& point, const RunPosit
   fs::remove_all(partial);
   fs::copy(point.folder.root(), partial, fs::copy_options::recursive);
   HONE_RETURN_IF_ERROR(CheckpointFolder(partial).WriteManifest(
-      {position, point.manifest.inputs, point.manifest.checksums}));
+      {position, point.manifest.inputs, point.manifest.checksums, point.manifest.blocks}));
   if (fs::exists(target)) HONE_RETURN_IF_ERROR(RenameDurably(target, AsidePath(target)));
   HONE_RETURN_IF_ERROR(RenameDurably(partial, target));
   return target;

@@ -1,1 +1,1 @@
-hone_library(checkpoint TENSORS DEPS hone_artifacts hone_weights)
+hone_library(checkpoint TENSORS DEPS hone_artifacts hone_parallel hone_run_files hone_weights)

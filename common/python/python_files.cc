@@ -1,4 +1,4 @@
-#include "cli/remote/python_files.h"
+#include "common/python/python_files.h"
 
 #include <vector>
 

@@ -1,0 +1,1 @@
+hone_library(run_files DEPS hone_api_common hone_artifacts hone_service hone_spec)

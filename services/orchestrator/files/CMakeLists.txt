@@ -1,0 +1,1 @@
+hone_library(file_service DEPS hone_python hone_run_files hone_workers)
