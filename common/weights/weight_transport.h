@@ -1,4 +1,4 @@
-// Carries trained weights from a trainer to the rollout servers.
+// Hands trained weights to a rollout service in the same process. transfer/ has the ways to others.
 #pragma once
 
 #include <filesystem>
@@ -21,14 +21,5 @@ class InProcessWeights {
   std::mutex mutex_;
   std::map<int64_t, NamedTensors> versions_;
 };
-
-// Snapshots `tensors`: into `in_process`, or if that is null into a file under `folder`.
-absl::StatusOr<v1::PublishedWeights> PublishWeights(const NamedTensors& tensors,
-                                                    const v1::WeightVersion& version,
-                                                    InProcessWeights* in_process,
-                                                    const std::filesystem::path& folder);
-
-absl::StatusOr<TensorSource> OpenPublishedWeights(const v1::PublishedWeights& weights,
-                                                  InProcessWeights* in_process);
 
 }  // namespace hone

@@ -31,6 +31,7 @@ class RolloutLoop {
     const c10::InferenceMode no_autograd;
     while (true) {
       HONE_RETURN_IF_ERROR(TakeCommands());
+      HONE_RETURN_IF_ERROR(TakeWeights());
       if (!idle()) HONE_RETURN_IF_ERROR(Step());
       NoteUse();
       // The trainer waits until the runs' groups are sampled, and then trains while their rewards
@@ -80,7 +81,9 @@ class RolloutLoop {
     }
     v1::WorkerEvent answer;
     const absl::Status status = GuardRun([&] {
-      return command.has_load_run() ? Load(command, answer) : Apply(run->first, command, answer);
+      if (command.has_load_run()) return Load(command, answer);
+      if (run->second->waiting().Hold(command)) return absl::OkStatus();
+      return Apply(run->first, command, answer);
     });
     if (!status.ok()) {
       if (const auto failed = find(); failed != runs_.end()) Unload(failed->first);
@@ -90,7 +93,27 @@ class RolloutLoop {
     return answers ? link_.Send(key, std::move(answer)) : absl::OkStatus();
   }
 
-  // This and the next two return the run's own failure.
+  absl::Status TakeWeights() {
+    for (auto next = runs_.begin(); next != runs_.end();) {
+      const TenantId tenant = next->first;
+      ServedRun& run = *next++->second;
+      const RunKey key = run.key();
+      while (std::optional<WeightReceiver::Arrival> arrival = run.receiver().Next()) {
+        if (const absl::Status served = GuardRun([&] { return OnArrival(tenant, *arrival); });
+            !served.ok()) {
+          Unload(tenant);
+          HONE_RETURN_IF_ERROR(link_.FailRun(key, served));
+          break;
+        }
+        v1::WorkerEvent event;
+        *event.mutable_weights_updated() = std::move(arrival->answer);
+        HONE_RETURN_IF_ERROR(link_.Send(key, std::move(event)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // This and the next four return the run's own failure.
   absl::Status Apply(TenantId tenant, v1::WorkerCommand& command, v1::WorkerEvent& answer) {
     const Client run = {Owner::kRun, tenant};
     switch (command.command_case()) {
@@ -105,19 +128,22 @@ class RolloutLoop {
         engine().Release(command.release_group().group_id(), run);
         return absl::OkStatus();
       case v1::WorkerCommand::kUpdateWeights:
-        return Update(tenant, command.update_weights().weights(), answer);
+        return Update(tenant, command.update_weights(), answer);
+      case v1::WorkerCommand::kLeaveWeightGroup:
+        runs_.at(tenant)->receiver().Leave(command.leave_weight_group().id());
+        return absl::OkStatus();
       default:
         return absl::FailedPreconditionError(
             absl::StrCat("a rollout server cannot carry out command ", command.command_case()));
     }
   }
 
-  absl::Status Load(const v1::WorkerCommand& command, v1::WorkerEvent& answer) {
+  absl::Status Load(v1::WorkerCommand& command, v1::WorkerEvent& answer) {
     const InPhase phase(WorkPhase::kLoading);
-    const v1::RunSpec& spec = command.load_run().spec();
     turn_.reset();
     HONE_ASSIGN_OR_RETURN(std::unique_ptr<ServedRun> fresh,
-                          ServedRun::Load(command, host_, metrics_));
+                          ServedRun::Load(command, host_, link_, metrics_));
+    const v1::RunSpec& spec = command.load_run().spec();
     const TenantId tenant = Seat(*fresh, spec.model().seq_len());
     const BaseModel& base = (runs_[tenant] = std::move(fresh))->base();
     loaded_.Set(static_cast<double>(runs_.size()));
@@ -130,13 +156,37 @@ class RolloutLoop {
     return absl::OkStatus();
   }
 
-  absl::Status Update(TenantId tenant, const v1::PublishedWeights& published,
-                      v1::WorkerEvent& answer) {
+  absl::Status Update(TenantId tenant, const v1::UpdateWeights& update, v1::WorkerEvent& answer) {
+    ServedRun& run = *runs_.at(tenant);
+    const v1::WeightVersion& version = update.weights().version();
+    if (!update.weights().has_in_process()) {
+      run.waiting().Expect(version.step());
+      run.receiver().Ask(update);
+      return absl::OkStatus();
+    }
+    *answer.mutable_weights_updated()->mutable_version() = version;
+    answer.mutable_weights_updated()->set_transfer(update.transfer());
+    return Serve(tenant, [&] { return run.UpdateInProcess(version); });
+  }
+
+  absl::Status OnArrival(TenantId tenant, const WeightReceiver::Arrival& arrival) {
+    HONE_RETURN_IF_ERROR(arrival.fatal);
+    ServedRun& run = *runs_.at(tenant);
+    run.NoteFetched(arrival.answer);
+    if (arrival.answer.has_error()) return absl::OkStatus();
+    return Serve(tenant, [&] { return run.Update(arrival.weights); });
+  }
+
+  absl::Status Serve(TenantId tenant, absl::FunctionRef<absl::StatusOr<ServedWeights>()> load) {
     const InPhase phase(WorkPhase::kSyncing);
     HoldTurn();
-    HONE_ASSIGN_OR_RETURN(ServedWeights next, runs_.at(tenant)->Update(published));
+    HONE_ASSIGN_OR_RETURN(ServedWeights next, load());
+    const int64_t step = next.version.step();
     engine().Serve(std::move(next), tenant);
-    *answer.mutable_weights_updated()->mutable_version() = published.version();
+    v1::WorkerEvent none;
+    for (v1::WorkerCommand& command : runs_.at(tenant)->waiting().Serve(step)) {
+      HONE_RETURN_IF_ERROR(Apply(tenant, command, none));
+    }
     return absl::OkStatus();
   }
 

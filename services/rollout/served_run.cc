@@ -2,6 +2,8 @@
 
 #include "common/base/status.h"
 #include "common/base/stopwatch.h"
+#include "common/service/log.h"
+#include "common/weights/safetensors.h"
 #include "services/rollout/served_model.h"
 
 namespace hone {
@@ -18,10 +20,16 @@ ServedRun::ServedRun(std::shared_ptr<Tenancy> tenancy, RunKey key, BaseModel bas
       sampled_(metrics_.Counter("hone_rollout_run_tokens_total", "Tokens sampled for the run.")),
       loads_(metrics_.Counter("hone_rollout_weight_loads_total", "Versions loaded.")),
       load_seconds_(metrics_.Counter("hone_rollout_weight_load_seconds_total",
-                                     "Time spent loading versions.")) {}
+                                     "Time spent loading versions.")),
+      received_bytes_(metrics_.Counter("hone_rollout_weight_received_bytes_total",
+                                       "Bytes of the deltas and snapshots that were right.")),
+      failed_fetches_(metrics_.Counter("hone_rollout_weight_failures_total",
+                                       "Deltas and broadcasts that failed.")) {}
 
-absl::StatusOr<std::unique_ptr<ServedRun>> ServedRun::Load(const v1::WorkerCommand& load,
-                                                           WorkerHost& host, Metrics& metrics) {
+absl::StatusOr<std::unique_ptr<ServedRun>> ServedRun::Load(v1::WorkerCommand& load,
+                                                           WorkerHost& host, WorkerLink& link,
+                                                           Metrics& metrics) {
+  HONE_ASSIGN_OR_RETURN(auto files, RunFiles::Open(link, {.colocated = host.colocated()}, load));
   const v1::LoadRun& request = load.load_run();
   const v1::RunSpec& spec = request.spec();
   HONE_ASSIGN_OR_RETURN(BaseModel base, OpenBaseModel(spec));
@@ -29,6 +37,9 @@ absl::StatusOr<std::unique_ptr<ServedRun>> ServedRun::Load(const v1::WorkerComma
   HONE_ASSIGN_OR_RETURN(std::shared_ptr<Tenancy> tenancy, host.Admit(load, base));
   std::unique_ptr<ServedRun> run(
       new ServedRun(std::move(tenancy), RunKey::Of(load), std::move(base), metrics));
+  run->files_ = std::move(files);
+  run->receiver_.emplace(spec, run->base_.backend.device, request.tenants(),
+                         [&link] { link.Wake(); });
 
   // Version 0 is the base model, unless the orchestrator sends other weights first.
   AdaptedModel first;
@@ -54,15 +65,34 @@ absl::StatusOr<std::unique_ptr<ServedRun>> ServedRun::Load(const v1::WorkerComma
   return run;
 }
 
-absl::StatusOr<ServedWeights> ServedRun::Update(const v1::PublishedWeights& published) {
+absl::StatusOr<ServedWeights> ServedRun::UpdateInProcess(const v1::WeightVersion& version) {
+  if (!tenancy_->in_process) {
+    return absl::FailedPreconditionError(
+        "the trainer keeps its weights in another process. Set weight_broadcast.type=filesystem.");
+  }
+  HONE_ASSIGN_OR_RETURN(NamedTensors tensors, tenancy_->in_process->Take(version.step()));
+  return Update(SourceOf(std::move(tensors)), version);
+}
+
+absl::StatusOr<ServedWeights> ServedRun::Update(const WeightImage& weights) {
+  return Update(weights.Source(base_.backend.device), weights.version);
+}
+
+absl::StatusOr<ServedWeights> ServedRun::Update(const TensorSource& source,
+                                                const v1::WeightVersion& version) {
   const Stopwatch watch;
-  HONE_ASSIGN_OR_RETURN(const TensorSource source,
-                        OpenPublishedWeights(published, tenancy_->in_process.get()));
-  HONE_ASSIGN_OR_RETURN(ServedWeights next, updates_->Load(source, published.version()));
-  version_.Set(static_cast<double>(published.version().step()));
+  HONE_ASSIGN_OR_RETURN(ServedWeights next, updates_->Load(source, version));
+  version_.Set(static_cast<double>(version.step()));
   loads_.Increment();
   load_seconds_.Increment(watch.seconds());
   return next;
+}
+
+void ServedRun::NoteFetched(const v1::WeightsUpdated& answer) {
+  received_bytes_.Increment(static_cast<double>(answer.received_bytes()));
+  if (!answer.has_error()) return;
+  failed_fetches_.Increment();
+  LogWarning("run ", key_.id, " keeps its weights, since new ones failed: ", answer.error());
 }
 
 void ServedRun::NoteUse(const TenantUse& use) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/spec/resolve.h"
 
@@ -76,8 +77,16 @@ absl::Status Loop::Advance(const v1::BatchTrained& reply, v1::StepSummary& summa
   summary.set_trained_tokens(metrics.trained_tokens());
   summary.set_train_seconds(metrics.seconds());
   if (metrics.has_peak_device_bytes()) summary.set_peak_device_bytes(metrics.peak_device_bytes());
+  if (metrics.has_rank_sent_bytes()) summary.set_rank_sent_bytes(metrics.rank_sent_bytes());
   for (const auto& [name, value] : metrics.metrics()) {
     if (std::isfinite(value)) (*summary.mutable_metrics())[name] = value;
+  }
+  if (const v1::PublishedWeights& weights = reply.weights(); weights.has_hash()) {
+    summary.set_update_bytes(weights.update_bytes());
+    summary.set_snapshot_bytes(weights.snapshot_bytes());
+    summary.set_weights_hash(absl::StrFormat("%016x", weights.hash()));
+    summary.set_publish_seconds(weights.seconds());
+    if (const auto seconds = sampler_.relay().sync_seconds()) summary.set_sync_seconds(*seconds);
   }
   if (IsSupervised(spec_)) return absl::OkStatus();
   summary.set_mismatch_kl(metrics.mismatch_kl());

@@ -27,6 +27,8 @@ void RunDriver::OnLost(const WorkerNews& news) {
   if (!news.worker.trains()) return OnServerLost(news, error);
   roster_.Remove(news.worker, error);
   roster_changed_ = true;
+  if (failure.has_micro_batch_tokens())
+    recorder_.OutOfMemory(loop_->version() + 1, failure.micro_batch_tokens());
   if (failure.bad_input() || (failure.run_only() && !failure.transient()) ||
       IsDiskFull(failure.message())) {
     return Abort(AttemptEnd::Failure(error));
@@ -102,8 +104,13 @@ void RunDriver::CheckDeadlines() {
     if (!IsEnding()) end.cause = Cause::kWorkerLost;
     return Abort(std::move(end));
   }
-  if (end_ || since_cancel_) return;
-  if (std::optional<v1::RunError> overdue = roster_.Overdue()) Fail(*std::move(overdue));
+  if (end_) return;
+  if (const absl::Status relayed = sampler_.relay().Check(); !relayed.ok()) {
+    return Fail(ToRunError(relayed));
+  }
+  if (since_cancel_) return;
+  if (auto overdue = roster_.Overdue([this] { return crew_.AwaitedTrainer(); }))
+    Fail(*std::move(overdue));
 }
 
 void RunDriver::Halt(AttemptEnd end) {

@@ -114,6 +114,8 @@ absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
     return sampler_.OnTurnFinished(worker.lease, event.turn_finished());
   } else if (event.has_weights_updated()) {
     sampler_.OnWeightsUpdated(worker.lease, event.weights_updated());
+  } else if (event.has_weights_sent() && worker.trains()) {
+    sampler_.relay().OnSent(event.weights_sent());
   } else if (event.has_training_restored() && worker.trains() && !trainer_) {
     return OnTrainerReady(worker, event.training_restored().weights());
   } else if (event.has_batch_trained() && from_trainer) {
@@ -143,7 +145,7 @@ absl::Status RunDriver::OnLoaded(const Worker& worker, const v1::RunLoaded& load
     });
   }
   if (!worker.trains()) {
-    sampler_.AddServer(worker.lease);
+    sampler_.AddServer(worker.lease, worker.Describe());
     return absl::OkStatus();
   }
   if (!restores_) return OnTrainerReady(worker, {});
@@ -159,6 +161,7 @@ absl::Status RunDriver::OnLoaded(const Worker& worker, const v1::RunLoaded& load
 absl::Status RunDriver::OnTrainerReady(const Worker& worker, const v1::PublishedWeights& weights) {
   if (end_) return absl::OkStatus();
   trainer_ = worker;
+  sampler_.relay().SetTrainer(worker.lease);
   if (start_.recorded_step > start_.position.step) {
     LogInfo("replaying steps ", start_.position.step + 1, " to ", start_.recorded_step);
   }
@@ -206,6 +209,7 @@ void RunDriver::OnSaved(const v1::CheckpointSaved& saved) {
 
 std::string RunDriver::WaitingFor() const {
   if (roster_.LacksTrainer()) {
+    if (std::string awaited = crew_.AwaitedTrainer(); !awaited.empty()) return awaited;
     const bool both = roster_.LacksServer() && options_.submitted && !since_cancel_;
     return both ? "a trainer and a rollout server" : "a trainer";
   }
@@ -247,7 +251,13 @@ void RunDriver::Show() {
   metrics.Gauge("hone_run_scoring_groups", "Groups that wait for their rewards.")
       .Set(sampler_.scoring_count());
   metrics.Gauge("hone_run_weight_sync_seconds", "How long all servers took to get new weights.")
-      .Set(sampler_.sync_seconds());
+      .Set(sampler_.relay().sync_seconds().value_or(0));
+  const std::optional<v1::PublishedWeights>& weights = sampler_.relay().latest();
+  if (!weights || !weights->has_snapshot_bytes()) return;
+  metrics.Gauge("hone_run_weight_update_bytes", "What the latest weights take after those before.")
+      .Set(weights->update_bytes());
+  metrics.Gauge("hone_run_weight_snapshot_bytes", "What they take whole.")
+      .Set(weights->snapshot_bytes());
 }
 
 }  // namespace hone

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "common/artifacts/run_folder.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "services/orchestrator/sampling/scoring.h"
@@ -28,10 +27,20 @@ int64_t SamplingLead(const v1::RunSpec& spec) {
 
 Sampler::Sampler(const v1::RunSpec& spec, const RunInputs& inputs, Links links, RunRecord& record)
     : inputs_(inputs),
-      links_(std::move(links)),
+      links_(WithWeightsStep(std::move(links))),
       record_(record),
       schedule_(SamplingLead(spec), MaxInflight(spec.rollout())),
-      relay_(links_.send, RunFolder(spec.output_dir()).broadcasts()) {}
+      relay_(spec, links_.send) {}
+
+Links Sampler::WithWeightsStep(Links links) {
+  links.send = [this, send = std::move(links.send)](int64_t worker, v1::WorkerCommand command) {
+    if (command.has_start_group() && relay_.latest()) {
+      command.mutable_start_group()->set_weights_step(relay_.latest()->version().step());
+    }
+    send(worker, std::move(command));
+  };
+  return links;
+}
 
 void Sampler::Add(Group group, int64_t step, const Sampling& sampling, OnScored on_scored) {
   const int64_t id = group.id;
@@ -103,16 +112,26 @@ absl::Status Sampler::OnUnusable(const Group& group, const absl::Status& why) {
       absl::StrCat("in ", kUnusableEpisodesToFail, " episodes in a row, ", what));
 }
 
-void Sampler::AddServer(int64_t server) {
-  relay_.AddServer(server);
-  schedule_.AddServer(server);
+void Sampler::AddServer(int64_t server, std::string name) {
+  relay_.AddServer(server, std::move(name));
+  if (relay_.latest()) {
+    catching_up_.insert(server);
+  } else {
+    schedule_.AddServer(server);
+  }
   Dispatch();
+}
+
+void Sampler::DrainServer(int64_t server) {
+  catching_up_.erase(server);
+  schedule_.DrainServer(server);
 }
 
 void Sampler::RemoveServer(int64_t server) {
   for (const Schedule::Assignment& running : schedule_.Running()) {
     if (running.server == server) StopPlaying(entries_.at(running.group));
   }
+  catching_up_.erase(server);
   schedule_.RemoveServer(server);
   Dispatch();
   relay_.RemoveServer(server);
@@ -185,11 +204,15 @@ absl::Status Sampler::OnScores(int64_t id, absl::StatusOr<std::vector<Score>> sc
 }
 
 void Sampler::OnWeightsUpdated(int64_t server, const v1::WeightsUpdated& reply) {
-  relay_.Acknowledge(server, reply.version().step());
+  relay_.OnUpdated(server, reply);
+  if (reply.has_error() || catching_up_.erase(server) == 0) return;
+  schedule_.AddServer(server);
+  Dispatch();
 }
 
 void Sampler::Stop() {
   stopped_ = true;
+  relay_.Stop();
   for (const Schedule::Assignment& assignment : schedule_.Running()) {
     StopPlaying(entries_.at(assignment.group));
     v1::WorkerCommand command;

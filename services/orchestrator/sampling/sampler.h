@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "services/orchestrator/data/run_inputs.h"
 #include "services/orchestrator/sampling/episodes.h"
@@ -36,21 +37,21 @@ class Sampler {
   void Stop();
 
   // A server is added once it is ready for the run.
-  void AddServer(int64_t server);
+  void AddServer(int64_t server, std::string name = "a rollout server");
   // It finishes the groups that it has.
-  void DrainServer(int64_t server) { schedule_.DrainServer(server); }
+  void DrainServer(int64_t server);
   // Its groups start again elsewhere.
   void RemoveServer(int64_t server);
   absl::Status OnGroupFinished(int64_t server, v1::GroupFinished reply);
   absl::Status OnTurnFinished(int64_t server, const v1::TurnFinished& turn);
   void OnWeightsUpdated(int64_t server, const v1::WeightsUpdated& reply);
 
+  WeightRelay& relay() { return relay_; }
   const Schedule& schedule() const { return schedule_; }
   int64_t scoring_count() const {
     return std::ssize(entries_) - schedule_.waiting_count() - schedule_.running_count();
   }
   int64_t sampled_count() const { return sampled_count_; }
-  double sync_seconds() const { return relay_.sync_seconds(); }
 
  private:
   struct Entry {
@@ -61,6 +62,8 @@ class Sampler {
     std::vector<int64_t> server_groups;  // of those
   };
 
+  // Its groups wait on their servers for the latest weights.
+  Links WithWeightsStep(Links links);
   void Start(Entry& entry, int64_t server);
   void Play(Entry& entry, int64_t server);
   void StopPlaying(Entry& entry);
@@ -73,6 +76,7 @@ class Sampler {
   RunRecord& record_;
   Schedule schedule_;
   WeightRelay relay_;
+  std::set<int64_t> catching_up_;      // servers that get no groups until they have weights
   std::optional<Stage> stage_;         // once a group has turns
   std::map<int64_t, Entry> entries_;   // by group, until it is scored
   std::map<int64_t, int64_t> owners_;  // groups, by the ids that their episodes have on a server

@@ -10,7 +10,7 @@
 
 namespace hone {
 
-// Every server is taken to have been sent the newest version before any group assigned to it.
+// A group is taken to wait on its server until that has the newest version.
 class Schedule {
  public:
   // Groups added under this step evaluate the current version. No other group starts until they

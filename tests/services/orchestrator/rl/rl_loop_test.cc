@@ -288,27 +288,5 @@ TEST_F(RlLoopTest, EpochsEndWithAShortStepAndOneLastEvaluation) {
   }
 }
 
-TEST(WeightRelay, KeepsASnapshotUntilEveryServerHasMovedOn) {
-  const ScratchFolder folder;
-  WeightRelay relay([](int64_t, v1::WorkerCommand) {}, folder.path());
-  relay.AddServer(1);
-  relay.AddServer(2);
-  for (const int version : {1, 2, 3}) {
-    v1::PublishedWeights weights;
-    weights.mutable_version()->set_step(version);
-    weights.set_snapshot_path((folder.path() / std::to_string(version)).string());
-    std::ofstream(weights.snapshot_path()) << "weights";
-    relay.Publish(weights);
-  }
-  const auto files = [&] { return std::distance(fs::directory_iterator(folder.path()), {}); };
-  relay.Acknowledge(1, 3);
-  EXPECT_EQ(files(), 3);
-  relay.Acknowledge(2, 1);
-  EXPECT_EQ(files(), 2);
-  relay.RemoveServer(2);
-  EXPECT_EQ(files(), 1);
-  EXPECT_TRUE(fs::exists(folder.path() / "3"));
-}
-
 }  // namespace
 }  // namespace hone

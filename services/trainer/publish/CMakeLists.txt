@@ -1,0 +1,1 @@
+hone_library(publish TENSORS DEPS hone_parallel hone_transfer)

@@ -1,0 +1,1 @@
+hone_test(transfer TENSORS GLOBS *.cc DEPS hone_transfer)
