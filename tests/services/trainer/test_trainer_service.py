@@ -254,10 +254,10 @@ def test_metrics_follow_each_run_and_go_with_it(trainer, tiny_model, tmp_path):
         lease.ask(run, load_run={"spec": run_spec(tiny_model, tmp_path / run), "tenants": 4})
     first = train(lease, 1)
     step, tensors = first.metrics, load_file(first.weights.snapshot_path)
-    before = weights(train(lease, 1, "b"))
+    before = train(lease, 1, "b").weights.hash
     skipped = train(lease, 2, "b", advantage=1e38)
     assert not math.isfinite(skipped.metrics.grad_norm)
-    assert weights(skipped) == before
+    assert (skipped.weights.hash, skipped.weights.update_bytes) == (before, 0)
 
     os.mkfifo(pipe := tmp_path / "batch")
     lease.send("b", train_batch={"delivery": {"path": str(pipe)}})
