@@ -38,6 +38,8 @@ class Campaign:
     def run(self):
         for program in self.layout.programs:
             self.cluster.add_worker(program)
+        if self.layout.ranks:
+            self.cluster.add_ranks(self.layout.ranks)
         misses = 0
         while self.faults:
             fault, run = self._choose()
@@ -59,7 +61,7 @@ class Campaign:
                     return fault, self.rng.choice(runs)
             self.cluster.finish()
             for recipe in next(self.waves):
-                self.cluster.submit(recipes.spec_of(recipe, placement=self.layout.placement))
+                self.cluster.submit(recipes.spec_of(recipe, **self.layout.settings))
             self.cluster.wait_for_steps(1)
 
     def _check_services(self):
@@ -69,7 +71,8 @@ class Campaign:
     def _victim(self, role, run):
         if role in ("orchestrator", "disk"):
             return self.cluster.orchestrator
-        workers = [w for w in self.cluster.workers if w.plays(role) and w.name in run.run.workers]
+        workers = [w for w in self.cluster.workers if w.plays(role)]
+        workers = [w for w in workers if self.cluster.lost_with(w)[0].name in run.run.workers]
         return self.rng.choice(workers) if workers else None
 
     def _moment(self, fault, run):

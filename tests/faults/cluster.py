@@ -12,6 +12,7 @@ from datetime import datetime
 
 import psutil
 from faults.submitted import Api, Submitted
+from support.ranks import rank_environments
 
 # A process must give the same bytes as the one that it replaces, and several share each core.
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
@@ -24,10 +25,10 @@ def local_environment(**changes):
 
 
 class Service:
-    """`program` is orchestrator, trainer, rollout or worker."""
+    """`program` is orchestrator, trainer, rollout or worker. A trainer may have a `rank`."""
 
-    def __init__(self, program, name, command, log, environment, host):
-        self.program, self.name, self.log, self.host = program, name, log, host
+    def __init__(self, program, name, command, log, environment, host, rank=None):
+        self.program, self.name, self.log, self.host, self.rank = program, name, log, host, rank
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 list(map(str, command)),
@@ -38,6 +39,8 @@ class Service:
             )
 
     def plays(self, role):
+        if role in ("leader", "follower"):
+            return self.rank is not None and (self.rank == 0) == (role == "leader")
         return self.program == role or (self.program == "worker" and role != "orchestrator")
 
     def is_running(self):
@@ -71,7 +74,7 @@ class Cluster:
         self.network = network
         self.token = secrets.token_hex(16)
         self.numbers = itertools.count(1)
-        self.started, self.workers, self.runs = [], [], []
+        self.started, self.workers, self.runs, self.places = [], [], [], []
         self.address = f"{network.address if network else '127.0.0.1'}:0"
         self.orchestrator = self.start_orchestrator()
         self.address = self.wait(self._announced_address, "the orchestrator's address")
@@ -82,23 +85,38 @@ class Cluster:
         assert found or self.orchestrator.is_running(), self.orchestrator.log.read_text()
         return found and found[0]
 
-    def _start(self, program, name, flags, host=None):
+    def _start(self, program, name, flags, host=None, rank=None):
         command = [*(host.prefix if host else []), self.bin_dir / f"hone-{program}", *flags]
-        environment = local_environment(HONE_TOKEN=self.token)
-        self.started.append(Service(program, name, command, self.logs / f"{name}.log", environment, host))
+        environment = local_environment(HONE_TOKEN=self.token, **({} if rank is None else self.places[rank]))
+        log = self.logs / f"{name}.log"
+        self.started.append(Service(program, name, command, log, environment, host, rank))
         return self.started[-1]
 
     def start_orchestrator(self, *flags):
         name = f"orchestrator-{next(self.numbers)}"
         return self._start("orchestrator", name, [*self.flags, *(flags or ("--listen", self.address))])
 
-    def add_worker(self, program, host=None):
+    def add_worker(self, program, host=None, rank=None):
         name = f"{program}-{next(self.numbers)}"
         host = host or (self.network and self.network.add_host())
+        flags = ["--orchestrator", self.address, "--name", name]
         self.workers.append(
-            self._start(program, name, ["--orchestrator", self.address, "--name", name], host)
+            self._start(program, name if rank is None else f"{name}-{rank}", flags, host, rank)
         )
         return self.workers[-1]
+
+    def add_ranks(self, count):
+        """The cluster's only trainer, with a host for each rank."""
+        hosts = [self.network and self.network.add_host() for _ in range(count)]
+        master = {"MASTER_ADDR": hosts[0].address} if self.network else {}
+        self.places = [{**place, **master} for place in rank_environments(count)]
+        return [self.add_worker("trainer", host, rank) for rank, host in enumerate(hosts)]
+
+    def lost_with(self, worker):
+        """Those whose leases end together, rank 0 first."""
+        if worker.rank is None:
+            return [worker]
+        return sorted((other for other in self.workers if other.rank is not None), key=lambda w: w.rank)
 
     def replace(self, service):
         """Starts another in its place, whether or not it still runs."""
@@ -106,7 +124,7 @@ class Cluster:
             self.orchestrator = self.start_orchestrator()
             return self.orchestrator
         self.workers.remove(service)
-        return self.add_worker(service.program, service.host)
+        return self.add_worker(service.program, service.host, service.rank)
 
     def submit(self, spec):
         self.runs.append(Submitted(self.api, self.state, f"{spec['name']}-{len(self.runs) + 1}", spec))
@@ -119,11 +137,13 @@ class Cluster:
         return self.orchestrator.logged(f"'{worker.name}' .*holds lease", since)
 
     def loss_times(self, worker, since=0.0):
-        return self.orchestrator.logged(f"'{worker.name}' was lost", since)
+        return self.orchestrator.logged(rf"'{worker.name}' (?:\(rank.*\) )?was lost", since)
 
     def holds_lease(self, worker):
         leases = self.lease_times(worker)
-        return bool(leases) and not self.loss_times(worker, leases[-1] + 0.002)
+        return bool(leases) and not any(
+            self.loss_times(w, leases[-1] + 0.002) for w in self.lost_with(worker)
+        )
 
     def wait(self, condition, what, interval=0.02):
         deadline = time.monotonic() + PATIENCE_SECONDS

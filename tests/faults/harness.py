@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import signal
@@ -73,14 +74,19 @@ def _judge_campaign(folder, judge, outcome):
 
 def run_harness(bin_dir, model, folder, *, faults, seed, clusters):
     """The seed fixes each cluster's faults and its random draws. The machine's timing does the rest."""
+    hands = deal(faults, seed, clusters, not sandbox.why_unavailable())
+    return run_clusters(bin_dir, model, folder, zip(itertools.cycle(recipes.LAYOUTS), hands), seed)
+
+
+def run_clusters(bin_dir, model, folder, clusters, seed):
+    """Each is the name of a layout, and a list of faults."""
     namespaces = not sandbox.why_unavailable()
     data_root = recipes.make_data_root(folder / "data", model)
     common = {"bin_dir": str(bin_dir), "data_root": str(data_root), "namespaces": namespaces}
     campaigns = {}
     judge, outcome = Judge(bin_dir, data_root, folder), Outcome()
     try:
-        for number, hand in enumerate(deal(faults, seed, clusters, namespaces)):
-            layout = list(recipes.LAYOUTS)[number % len(recipes.LAYOUTS)]
+        for number, (layout, hand) in enumerate(clusters):
             plan = {
                 "layout": layout,
                 "seed": f"{seed}/{number}",

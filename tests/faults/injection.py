@@ -17,9 +17,11 @@ class Injector:
         self.delays = []  # from each worker's fault to the orchestrator's noticing it
         self.damaged = set()  # the inodes of checkpoints
 
-    def _notice(self, worker, since):
+    def _notice(self, worker, since, or_its_ranks=False):
+        suspects = self.cluster.lost_with(worker) if or_its_ranks else [worker]
         times = self.cluster.wait(
-            lambda: self.cluster.loss_times(worker, since), f"{worker.name} to be missed"
+            lambda: [moment for each in suspects for moment in self.cluster.loss_times(each, since)],
+            f"{worker.name} to be missed",
         )
         self.delays.append(times[0] - since)
 
@@ -58,7 +60,10 @@ class Injector:
         self.cluster.wait_for_steps(self.rng.choice([0, 1, 3]), [run])
         since = time.time()
         victim.resume()
-        self.cluster.wait(lambda: self.cluster.lease_times(victim, since), f"{victim.name} to register again")
+        self.cluster.wait(
+            lambda: self.cluster.lease_times(victim, since) or victim.logged("is already RANK", since),
+            f"{victim.name} to register again",
+        )
         victim.process.terminate()
         self._await_drain(victim)
 
@@ -70,7 +75,7 @@ class Injector:
             worker.host.cut()
         victim.resume()
         for worker in workers:
-            self._notice(worker, since)
+            self._notice(worker, since, or_its_ranks=alone)
         time.sleep(self.rng.uniform(0, 3))
         since = time.time()
         for worker in workers:
@@ -114,7 +119,7 @@ class Injector:
         """The orchestrator is stopped too."""
         newest = run.checkpoints()[-1]
         self.damaged.add(self._identity(newest))
-        files = [newest / "optimizer.safetensors", *newest.glob("weights/*.safetensors")]
+        files = [*newest.glob("optimizer*.safetensors"), *newest.glob("weights/*.safetensors")]
         how = self.rng.choice(["flip", "truncate", "remove"])
         file = self.rng.choice(files if how == "flip" else [*files, newest / "checkpoint.json"])
         if how == "flip":

@@ -16,6 +16,11 @@ class Layout:
     placement: str
     # The runs of a wave are submitted together, and the next wave when all have ended.
     waves: tuple[tuple[str, ...], ...]
+    ranks: int = 0  # of a trainer that is not among the programs
+
+    @property
+    def settings(self):
+        return {"placement": self.placement, **({"parallel": {"trainers": self.ranks}} if self.ranks else {})}
 
     @property
     def tenants(self):
@@ -24,11 +29,14 @@ class Layout:
 
 ALONE = (("grpo-sync",), ("sft-lora",), ("grpo-stale",), ("sft-full",), ("grpo-full",), ("grpo-stale-grpc",))
 TOGETHER = (("sft-lora", "grpo-sync", "grpo-stale-grpc"), ("grpo-stale", "grpo-sync-grpc", "sft-lora"))
+# Ranks round differently from the lone trainer that checks a stale run.
+REPEATABLE = (("sft-full",), ("grpo-sync",), ("sft-lora",), ("grpo-full-nccl",))
 LAYOUTS = {
     "colocated": Layout(("worker",), "colocated", (*ALONE, ("grpo-sync-grpc",))),
     "split": Layout(("trainer", "rollout", "rollout"), "split", ALONE),
     "colocated-tenants": Layout(("worker",), "colocated", TOGETHER),
     "split-tenants": Layout(("trainer", "trainer", "rollout", "rollout"), "split", TOGETHER),
+    "ranks": Layout(("rollout",), "split", REPEATABLE, ranks=2),
 }
 
 SFT = {
@@ -58,6 +66,7 @@ RECIPES = {
     "grpo-sync": ({**GRPO, **_rollout(0)}, {"rank": 8}),
     "grpo-sync-grpc": ({**RANDOM, **_rollout(0), **GRPC}, {"rank": 4}),
     "grpo-full": ({**RANDOM, **_rollout(0)}, None),
+    "grpo-full-nccl": ({**RANDOM, **_rollout(0), "weight_broadcast": {"type": "nccl"}}, None),
     "grpo-stale": ({**GRPO, **_rollout(1)}, {"rank": 8}),
     "grpo-stale-grpc": ({**RANDOM, **_rollout(3), **GRPC}, {"rank": 16}),
 }
@@ -92,6 +101,8 @@ def is_repeatable(spec):
 
 
 def writes_snapshots(spec):
+    if spec.get("weight_broadcast") == {"type": "nccl"}:
+        return False
     return samples(spec) and (spec.get("placement") == "split" or "weight_broadcast" in spec)
 
 
