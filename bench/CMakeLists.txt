@@ -1,5 +1,7 @@
+hone_program(compression_benchmark TENSORS SOURCES compression_benchmark.cc DEPS hone_compression benchmark::benchmark)
 hone_program(gemm_benchmark TENSORS SOURCES gemm_benchmark.cc DEPS hone_kernels benchmark::benchmark)
 hone_program(optimizer_benchmark TENSORS SOURCES optimizer_benchmark.cc DEPS hone_optim benchmark::benchmark)
 hone_program(reward_benchmark SOURCES reward_benchmark.cc DEPS hone_rewards)
 target_compile_definitions(reward_benchmark PRIVATE HONE_BENCH_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 hone_program(simulated_worker SOURCES simulated_worker.cc DEPS hone_artifacts hone_service hone_transport)
+hone_program(weight_sync_benchmark TENSORS SOURCES weight_sync_benchmark.cc DEPS hone_transfer)

@@ -21,10 +21,22 @@ Tensor SampleMagnitudes(const JoinedVector& values) {
   return values.Read(ToDevice(indexes, values.device())).abs_();
 }
 
+Tensor IndexesAbove(const Tensor& piece, int64_t start, float threshold) {
+  if (!piece.is_cpu()) return (piece.abs() > threshold).nonzero().flatten() + start;
+  // Those operators take four passes, which on a CPU would be most of the exchange's work.
+  std::vector<int64_t> found;
+  const std::span<const float> all(piece.data_ptr<float>(), piece.numel());
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    if (std::abs(all[i]) > threshold) [[unlikely]]
+      found.push_back(start + i);
+  }
+  return ToDevice(found, at::kCPU);
+}
+
 Tensor IndexesAbove(const JoinedVector& values, float threshold) {
   std::vector<Tensor> found;
   for (const Tensor& piece : values.pieces()) {
-    found.push_back((piece.abs() > threshold).nonzero().flatten() + values.start(found.size()));
+    found.push_back(IndexesAbove(piece, values.start(found.size()), threshold));
   }
   return at::cat(found);
 }

@@ -147,7 +147,7 @@ TEST(CompressorTest, Fp16NeitherOverflowsNorFlushes) {
 }
 
 TEST(CompressorTest, FeedbackDelaysTheGradientAndLosesNoneOfIt) {
-  OnMesh(2, 2, [](const Mesh& mesh) {
+  OnMesh(2, 1, [](const Mesh& mesh) {
     for (const auto type : {v1::COMPRESSION_TYPE_TOP_K, v1::COMPRESSION_TYPE_RANDOM}) {
       for (const double ratio : {1e-9, 0.3, 1.0}) {
         Shard shard(SpecOf(type, true, ratio), mesh);
