@@ -1,0 +1,1 @@
+hone_test(checkpoint TENSORS GLOBS *.cc DEPS hone_checkpoint)
