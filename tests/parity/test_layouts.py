@@ -81,12 +81,16 @@ def groups(step, turns=1, teacher=False):
 def recipe(name, models, folder):
     """A spec, and its batch for each step."""
     model, teacher = models
-    common = {"optim": {"lr": 0.0002}, "matmul_precision": "MATMUL_PRECISION_HIGHEST"}
+    # Adam turns the rounding of a gradient near zero into a share of the rate, so its rates are usual ones.
+    optim = {"sft": {"lr": 2e-5}, "grpo-lora": {"lr": 2e-4}}.get(
+        name, {"type": "OPTIMIZER_TYPE_SGD", "lr": 0.02}
+    )
+    common = {"optim": optim, "matmul_precision": "MATMUL_PRECISION_HIGHEST"}
     if name == "sft":
         spec, batches = run_spec(model, folder, None, algorithm="ALGORITHM_SFT", **common), examples
         spec["model"]["fused_lm_head_token_chunk_size"] = 16
     elif name == "grpo-lora":
-        adapter = {"dropout": 0.1, "init": "LORA_INIT_RANDOM"}
+        adapter = {"alpha": 4, "dropout": 0.1, "init": "LORA_INIT_RANDOM"}
         spec, batches = run_spec(model, folder, adapter, loss={"reference_kl": 0.1}, **common), groups
         spec["model"]["ac"] = {"mode": "RECOMPUTE_MODE_FULL", "offload": {}}
     else:
@@ -149,4 +153,7 @@ def test_a_layout_trains_what_one_rank_does(train, layout, name, record_property
     assert weights.keys() == expected_weights.keys()
     errors = {key: ((weights[key] - x).norm() / x.norm()).item() for key, x in expected_weights.items()}
     record_property("weights_error", max(errors.values()))
+    for metric in ("loss", "grad_norm"):
+        ratios = [getattr(a, metric) / getattr(b, metric) for a, b in zip(steps, expected_steps, strict=True)]
+        record_property(f"{metric}_error", max(abs(ratio - 1) for ratio in ratios))
     assert max(errors.values()) < TOLERANCE, max(errors, key=errors.get)
