@@ -7,6 +7,7 @@ import random
 import pytest
 from support.fake_orchestrator import run_spec
 from support.rank_groups import Run, delivery, group_of  # noqa: F401
+from support.runs import DEVICE
 from support.tiny_models import save_tiny_model
 
 # ruff: noqa: F811
@@ -157,3 +158,19 @@ def test_a_layout_trains_what_one_rank_does(train, layout, name, record_property
         ratios = [getattr(a, metric) / getattr(b, metric) for a, b in zip(steps, expected_steps, strict=True)]
         record_property(f"{metric}_error", max(abs(ratio - 1) for ratio in ratios))
     assert max(errors.values()) < TOLERANCE, max(errors, key=errors.get)
+
+
+def test_layouts_agree_in_the_devices_own_type(group_of, tiny_model, tmp_path):
+    """On a GPU that is bf16 and the fused kernels, where DoRA's magnitudes stay in fp32."""
+
+    def train(ranks, parallel):
+        adapter = {"use_dora": True, "alpha": 4, "init": "LORA_INIT_RANDOM"}
+        spec = run_spec(tiny_model, tmp_path, adapter, optim={"lr": 2e-4}, parallel=parallel)
+        with Run(group_of(ranks), spec) as run:
+            return [run.train(step, groups(step)).grad_norm for step in (1, 2, 3, 4)]
+
+    expected = train(1, {})
+    for layout in ("2-shards", "2-shards-offloaded", "2-ring", "2-ulysses"):
+        assert train(*LAYOUTS[layout]) == pytest.approx(
+            expected, rel=TOLERANCE if DEVICE == "cpu" else 0.1
+        ), layout
