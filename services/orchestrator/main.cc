@@ -98,6 +98,14 @@ absl::StatusOr<v1::RunSpec> LoadPinnedSpec(const std::string& file, bool recover
   return spec;
 }
 
+// A trainer listens there, so it is held to the rule for --listen.
+absl::Status CheckBroadcastHost(const v1::RunSpec& spec, const ServiceFlags& flags) {
+  const Address address = {spec.weight_broadcast().host(), spec.weight_broadcast().port()};
+  if (address.host.empty()) return absl::OkStatus();
+  return WithContext(ParseAddress(address.ToString(), flags.allows_remote).status(),
+                     "weight_broadcast.host");
+}
+
 // Returns the exit status.
 absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals& signals) {
   HONE_ASSIGN_OR_RETURN(const v1::RunSpec spec, LoadPinnedSpec(options.spec_file, options.recover));
@@ -107,6 +115,7 @@ absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals&
   if (options.run.evaluate && (!spec.has_eval() || !Samples(spec) || mode != StartMode::kFresh)) {
     return BadInput("--evaluate needs a spec whose `eval` has rewards, and no --resume");
   }
+  HONE_RETURN_IF_ERROR(CheckBroadcastHost(spec, flags));
   ApplyLogSpec(spec.log());
   Metrics metrics;
   SingleRun single(spec, mode, options.state_dir);
@@ -144,11 +153,13 @@ absl::StatusOr<int> ServeRuns(const ServiceFlags& flags, Options options, Signal
   Metrics metrics;
   WorkerPool pool(options.pool, metrics);
   pool.Open(std::bind_front(&Journal::ReserveEpochs, journal.get()));
-  HONE_ASSIGN_OR_RETURN(
-      const std::unique_ptr<RunQueue> queue,
-      RunQueue::Open(*journal, state_dir / "runs", options.pool.tenants,
-                     {journal->database(), pool, metrics, options.run,
-                      [&](const v1::RunSpec& spec) { return CheckConfined(spec, trust); }}));
+  const auto admit = [&](const v1::RunSpec& spec) {
+    HONE_RETURN_IF_ERROR(CheckConfined(spec, trust));
+    return CheckBroadcastHost(spec, flags);
+  };
+  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<RunQueue> queue,
+                        RunQueue::Open(*journal, state_dir / "runs", options.pool.tenants,
+                                       {journal->database(), pool, metrics, options.run, admit}));
   const auto worker_service = MakeWorkerService(pool);
   const auto file_service = MakeFileService(pool, metrics);
   const auto run_service = MakeRunService(*queue, trust);

@@ -158,7 +158,18 @@ def disks_fill(bin_dir, folder, root):
     assert not list(folder.glob("saved/.step_*"))
 
 
-@pytest.mark.parametrize("story", [three_hosts, a_rank_is_killed, disks_fill])
+def broadcasts_need_the_token(bin_dir, folder, root):
+    broadcast = {"type": "nccl", "host": sandbox.Network().address}
+    (root / "spec.yaml").write_text(
+        json.dumps(grpo(weight_broadcast=broadcast, output_dir=str(folder / "out")))
+    )
+    command = [bin_dir / "hone", "run", root / "spec.yaml"]
+    done = subprocess.run(command, env=local_environment(HONE_TOKEN=""), capture_output=True, text=True)
+    assert done.returncode == 2 and "weight_broadcast.host" in done.stderr, done.stderr
+    assert "set HONE_TOKEN" in done.stderr
+
+
+@pytest.mark.parametrize("story", [three_hosts, a_rank_is_killed, disks_fill, broadcasts_need_the_token])
 def test_with_no_shared_folder(story, bin_dir, tmp_path, data_root):
     if reason := sandbox.why_unavailable():
         pytest.skip(reason)
