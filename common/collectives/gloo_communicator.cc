@@ -14,6 +14,7 @@ namespace {
 
 using at::Tensor;
 constexpr int kAnyPeer = -1;
+constexpr int kFanOut = 4;
 
 class GlooCommunicator final : public Communicator {
  public:
@@ -25,11 +26,25 @@ class GlooCommunicator final : public Communicator {
     backend_->setTimeout(timeout_);
   }
 
+  // Down a tree. A member passes the data on when it waits for them.
   Pending Broadcast(const Tensor& data, int root) override {
+    const int place = (rank() - root + size()) % size();
+    const auto pass_on = [this, data, root, place](Exchange& exchange) {
+      const int end = std::min(size(), kFanOut * (place + 1) + 1);
+      for (int child = kFanOut * place + 1; child < end; ++child) {
+        exchange.Send(data, (root + child) % size());
+      }
+    };
     auto exchange = Begin();
-    if (rank() != root) exchange->Receive(data, root);
-    for (int peer = 0; rank() == root && peer < size(); ++peer) {
-      if (peer != root) exchange->Send(data, peer);
+    if (place == 0) {
+      pass_on(*exchange);
+    } else {
+      exchange->Receive(data, (root + (place - 1) / kFanOut) % size());
+      exchange->then = [this, pass_on, tag = tag_] {
+        Exchange onward(*this, tag);
+        pass_on(onward);
+        onward.Finish(/*on_host=*/true);
+      };
     }
     return Pending(std::move(exchange));
   }

@@ -2,7 +2,6 @@
 
 #ifdef HONE_CUDA
 #define USE_C10D_NCCL
-#include <mutex>
 #include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
@@ -17,8 +16,9 @@ using at::Tensor;
 using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
 // Left alone, c10d's watchdog answers a failure by sleeping for a minute and killing the process,
-// and a rollout server must outlive a failed transfer. torchrun sets the first of these.
-void TameWatchdog() {
+// and a rollout server must outlive a failed transfer. torchrun sets the first of these. It is done
+// before `main`, since setenv is not safe beside other threads.
+[[gnu::constructor]] void TameWatchdog() {
   setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", /*overwrite=*/1);  // abort the group alone
   setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "10", 0);
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", 0);
@@ -144,8 +144,6 @@ class NcclCommunicator final : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> OverNccl(const StorePointer& store, const Membership& membership) {
-  static std::once_flag once;
-  std::call_once(once, TameWatchdog);
   // Its kernels are short, and others wait for them.
   const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = absl::ToChronoMilliseconds(membership.timeout);

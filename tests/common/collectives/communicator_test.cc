@@ -99,6 +99,18 @@ TEST_P(GroupOf, SendsEachMemberItsOwnRowsAndCountsThem) {
   });
 }
 
+TEST(Group, BroadcastsToManyFromAnyRootWithFourSendsAMemberAtMost) {
+  InGroup(11, [](Communicator& group) {
+    for (const int root : {0, 3, 10}) {
+      const int64_t before = group.bytes_sent();
+      const Tensor data = ValuesOf(group.rank(), 1000);
+      group.Broadcast(data, root).Wait();
+      EXPECT_TRUE(data.equal(ValuesOf(root, 1000)));
+      EXPECT_LE(group.bytes_sent() - before, 4 * data.nbytes());
+    }
+  });
+}
+
 TEST(Group, NamesAPeerThatHasGone) {
   std::latch joined(3);
   std::latch noticed(1);
