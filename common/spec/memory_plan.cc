@@ -11,6 +11,7 @@ namespace {
 
 // Past these a larger micro-batch is no faster.
 constexpr int64_t kCpuMicroBatchTokens = 1024;
+constexpr int64_t kShardedCpuMicroBatchTokens = 2048;  // each pays for moving the whole model
 constexpr int64_t kGpuMicroBatchTokens = 32768;
 // The allocator rounds up, and keeps blocks that no longer fit what is asked for.
 constexpr double kUsableShare = 0.88;
@@ -92,6 +93,7 @@ MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayou
       std::max(sizes.LeastTrainedToken(), sizes.TeacherToken()) + added_bytes;
   const int64_t most_rows = spec.has_max_micro_batch_tokens() ? asked_rows
                             : device.gpu                      ? kGpuMicroBatchTokens
+                            : sizes.shards() > 1              ? kShardedCpuMicroBatchTokens
                                                               : kCpuMicroBatchTokens;
   const int64_t least_rows = trainers * std::max(seq_rows, asked_rows);
   if (sizes.servers() > 0)

@@ -23,6 +23,8 @@ class RunSizes {
   int64_t trainers() const { return trainers_; }
   int64_t servers() const { return servers_; }
   int64_t processes() const { return trainers_ + (split_ ? servers_ : 0); }
+  // The ranks, wherever they are, that hold one copy of the weights between them.
+  int64_t shards() const { return shards_; }
 
   // What tenants share: the base of an adapter, and the teacher.
   int64_t SharedWeights() const;

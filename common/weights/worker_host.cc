@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/kernels/device_queue.h"
 #include "common/kernels/unused_memory.h"
+#include "common/spec/rank_layout.h"
 #include "common/spec/run_sizes.h"
 #include "common/spec/sharing.h"
 
@@ -17,6 +18,13 @@ constexpr size_t kGoneRunsRemembered = 64;
 std::unique_lock<std::mutex> WaitFor(std::mutex& mutex) {
   const InPhase waiting(WorkPhase::kWaiting);
   return std::unique_lock(mutex);
+}
+
+// Only a trainer is given a rank.
+bool ShardsTheBase(const v1::LoadRun& load) {
+  const v1::ParallelSpec& layout = load.spec().parallel();
+  const int ranks = load.rank().ranks();
+  return layout.fsdp_cpu_offload() || Replicas(layout, ranks) < ranks;
 }
 
 }  // namespace
@@ -31,7 +39,7 @@ absl::StatusOr<std::shared_ptr<Tenancy>> WorkerHost::Admit(const v1::WorkerComma
   std::unique_lock lock(mutex_);
   HONE_RETURN_IF_ERROR(AwaitRoom(run, asked, lock));
   if (runs_.empty()) {
-    asked.memory = ClearAndMeasure(base, base.lora && !spec.parallel().fsdp_cpu_offload());
+    asked.memory = ClearAndMeasure(base, base.lora && !ShardsTheBase(load.load_run()));
     asked.memory.free_host_bytes /= local_ranks;
     asked.memory.sharers = DeviceSharers::OfThisProcess();
     if (!asked.memory.gpu && !asked.memory.sharers) asked.memory.free_bytes /= local_ranks;

@@ -1,8 +1,11 @@
 #include "services/trainer/trainer.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <utility>
 
+#include "common/base/progress.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/base/stopwatch.h"
@@ -73,6 +76,7 @@ absl::Status Trainer::Load() {
   gradient_sample_ = GradientSample(model_.parameters);
   HONE_ASSIGN_OR_RETURN(profiler_,
                         Profiler::Start(mesh().leads() ? spec_ : v1::RunSpec(), base_.backend));
+  malloc_trim(0);  // each tensor that was read has left a hole in the heap
   return absl::OkStatus();
 }
 
@@ -147,6 +151,7 @@ void Trainer::Update(const v1::Batch& batch, double lr, StepReport& report) {
 
 void Trainer::CheckTransfers() const {
   if (mesh().all->size() == 1) return;
+  const InPhase waiting(WorkPhase::kWaiting);
   QueuedWork(base_.backend.device).Await();
   mesh().Check();
   // Otherwise a rank would report a result that another had spoilt with what it failed to receive.

@@ -33,7 +33,6 @@ class Trainer {
   const v1::RunSpec& spec() const { return spec_; }
   const BaseModel& base() const { return base_; }
   const Mesh& mesh() const { return parallel_.mesh; }
-  const Parameters& parameters() const { return model_.parameters; }
   const v1::WeightVersion& version() const { return version_; }
   const WeightPublisher& publisher() const { return publisher_; }
 

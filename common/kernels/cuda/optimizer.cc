@@ -9,9 +9,9 @@ namespace {
 
 using gpu::Data;
 
-// The kernels take eight values at a time.
+// The kernels take eight values at a time, and write `value` in bf16.
 bool IsWholeVectors(const AdamWState& state) {
-  return state.master.numel() % 8 == 0 &&
+  return state.value.scalar_type() == at::kBFloat16 && state.master.numel() % 8 == 0 &&
          std::ranges::all_of(std::array{state.master, state.grad, state.first_moment,
                                         state.second_moment, state.value},
                              [](const Tensor& buffer) { return buffer.storage_offset() % 8 == 0; });

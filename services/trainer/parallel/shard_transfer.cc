@@ -3,6 +3,7 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "common/base/progress.h"
 #include "common/kernels/kernels.h"
 
 namespace hone {
@@ -94,7 +95,10 @@ void ShardTransfer::StartReduce() {
 void ShardTransfer::AwaitReduce() {
   if (!shard_.grad.defined()) return;
   Communicate(/*queue=*/{}, [&] { reduce_.Wait(); });
-  if (reduced_) reduced_->synchronize();
+  if (reduced_) {
+    const InPhase waiting(WorkPhase::kWaiting);
+    reduced_->synchronize();
+  }
   shard_.grad.add_(reduced_ ? downloaded_ : OwnPart(gradient_));
   gradient_.reset();
   downloaded_.reset();

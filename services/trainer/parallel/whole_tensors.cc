@@ -43,7 +43,7 @@ NamedTensors WholeTensors::Gather(std::span<const std::string> names) const {
     transfers.push_back(shards_.AllToAll(whole, first ? counts : none, own, to_first));
     if (first) wholes[name] = whole.view(slice.shape);
   }
-  for (Pending& transfer : transfers) transfer.Wait();
+  for (Pending& transfer : transfers) transfer.Await();
   NoteProgress();
   return wholes;
 }

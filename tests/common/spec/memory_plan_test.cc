@@ -134,6 +134,50 @@ TEST(MemoryPlanTest, RecomputesTheFewestLayersThatFit) {
       20);
 }
 
+TEST(MemoryPlanTest, RanksShareOutTheWeightsAndTheRowsOfALongSequence) {
+  constexpr double kStateBytes = 18 * 596e6;
+  const DeviceMemory card = {140 * kGib, 2, true};
+  v1::RunSpec spec;
+  spec.set_algorithm(v1::ALGORITHM_SFT);
+  spec.set_max_micro_batch_tokens(1024);
+  spec.mutable_model()->set_seq_len(1024);
+  v1::ParallelSpec& layout = *spec.mutable_parallel();
+  const auto peak = [&] { return Plan(kQwen3Small, spec, card).peak_bytes; };
+  const int64_t alone = peak();
+  layout.set_trainers(8);
+  const int64_t sharded = peak();
+  EXPECT_LT(sharded, alone - 0.7 * kStateBytes);
+  layout.set_fsdp_cpu_offload(true);
+  EXPECT_NEAR(peak(), sharded - kStateBytes / 8, 1e7);
+  layout.clear_fsdp_cpu_offload();
+  layout.set_reshard_after_forward(false);
+  EXPECT_GT(peak(), sharded + 2 * 400e6);
+  layout.set_dp_replicate(8);
+  EXPECT_EQ(peak(), alone);
+
+  spec.clear_max_micro_batch_tokens();
+  spec.mutable_model()->set_seq_len(8 * 32768);
+  EXPECT_GT(Plan(kQwen3Small, spec, card).activations.RecomputedLayers(8 * 32768), 0);
+  layout.set_cp(8);
+  const MemoryPlan shared = Plan(kQwen3Small, spec, card);
+  EXPECT_EQ(shared.micro_batch_tokens, 8 * 32768);
+  EXPECT_EQ(shared.activations.RecomputedLayers(32768), 0);
+  EXPECT_LT(shared.peak_bytes, card.free_bytes);
+}
+
+TEST(MemoryPlanTest, AWorkerOnADeviceOfItsOwnLeavesNoRoomForOthers) {
+  v1::RunSpec spec = MathSpec();
+  spec.set_placement(v1::PLACEMENT_SPLIT);
+  const auto with = [&](int trainers, int servers) {
+    return Plan(kQwen3Small, spec, {12 * kGib, 2, true, 0, DeviceSharers{trainers, servers}});
+  };
+  EXPECT_GT(with(0, 1).kv_pages, with(1, 1).kv_pages);
+  EXPECT_GT(with(1, 0).micro_batch_tokens, with(1, 1).micro_batch_tokens);
+  spec.mutable_parallel()->set_trainers(2);
+  EXPECT_LT(2 * with(2, 0).micro_batch_tokens, with(1, 0).micro_batch_tokens);
+  EXPECT_LT(with(2, 0).peak_bytes, 12 * kGib);
+}
+
 TEST(MemoryPlanTest, NineBillionWeightsInNf4TrainAtLength8192Within16Gib) {
   const ModelConfig model = {.layers = 40,
                              .hidden = 4096,
