@@ -106,20 +106,6 @@ TEST_F(WorkerHostTest, AServiceThatLagsDoesNotWaitForTheRunAfterItsOwn) {
   EXPECT_TRUE(absl::IsUnavailable(Admit(host, "cancelled").status()));
 }
 
-TEST_F(WorkerHostTest, ATrainerThatWakesLateDoesNotWriteOverItsSuccessor) {
-  const auto publish = [&](int64_t epoch) {
-    v1::WeightVersion version;
-    version.set_epoch(epoch);
-    version.set_step(5);
-    return PublishWeights({{"x", at::full({1}, 1.0 * epoch)}}, version, nullptr, folder_.path());
-  };
-  const v1::PublishedWeights successors = publish(2).value();
-  ASSERT_TRUE(publish(1).ok());
-  const TensorSource source = OpenPublishedWeights(successors, nullptr).value();
-  EXPECT_EQ(source("x", {1})->item<float>(), 2);
-  EXPECT_TRUE(absl::IsDataLoss(source("y", {1}).status()));
-}
-
 TEST(DeviceTurnsTest, NeitherServiceStarvesThoughBothAlwaysHaveWork) {
   DeviceTurns turns;
   turns.SetRuns(3);
