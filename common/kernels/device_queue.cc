@@ -11,7 +11,8 @@ void UseOwnQueue(c10::Device device, bool urgent) {
   thread_local bool has_one = false;
   if (device.is_cpu() || std::exchange(has_one, true)) return;
   const c10::impl::VirtualGuardImpl driver(device.type());
-  driver.exchangeStream(driver.getStreamFromGlobalPool(device, urgent));
+  // Pools hand their few streams out in turn, and NCCL groups draw on that of the highest priority.
+  driver.exchangeStream(driver.getNewStream(device, /*priority=*/urgent ? -1 : 0));
 }
 
 QueuedWork::QueuedWork(c10::Device device) {

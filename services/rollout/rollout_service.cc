@@ -5,6 +5,7 @@
 
 #include "common/base/progress.h"
 #include "common/base/status.h"
+#include "common/service/address.h"
 #include "common/service/log.h"
 #include "common/service/run_guard.h"
 #include "services/rollout/engine_loop.h"
@@ -160,6 +161,7 @@ class RolloutLoop {
     ServedRun& run = *runs_.at(tenant);
     const v1::WeightVersion& version = update.weights().version();
     if (!update.weights().has_in_process()) {
+      if (update.group().names_size() > 0) WarnIfOutOfReach(update.weights().meeting_point());
       run.waiting().Expect(version.step());
       run.receiver().Ask(update);
       return absl::OkStatus();
@@ -188,6 +190,14 @@ class RolloutLoop {
       HONE_RETURN_IF_ERROR(Apply(tenant, command, none));
     }
     return absl::OkStatus();
+  }
+
+  void WarnIfOutOfReach(const v1::WeightMeetingPoint& where) const {
+    if (!Address{where.host()}.IsLoopback() || Address{link_.orchestrator_host()}.IsLoopback())
+      return;
+    LogWarning(
+        "the trainer broadcasts from ", where.host(),
+        ", which only its own machine reaches; if this is another, set weight_broadcast.host");
   }
 
   // The first run makes the engine.

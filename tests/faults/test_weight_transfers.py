@@ -48,6 +48,13 @@ class Deployment:
     def add(self, name, program="hone-rollout", env=()):
         if self.network and name not in self.hosts:
             self.hosts[name] = self.network.add_host()
+        # They share a GPU, if there is one.
+        nccl = {
+            "NCCL_HOSTID": name,
+            "NCCL_IB_DISABLE": "1",
+            "NCCL_SOCKET_IFNAME": "eth0" if self.network else "lo",
+        }
+        env = {**dict(env), **nccl}
         address = wait_until(self.head.out.read_text, "the address").strip()
         command = [self.bin_dir / program, "--orchestrator", address, "--name", name]
         return self._start(name, [*(self.hosts[name].prefix if self.network else []), *command], env).process
@@ -84,6 +91,9 @@ class Deployment:
             for step in self.project.checkpoints():
                 files = run.glob(f"checkpoints/step_{step}/weights/*.safetensors")
                 assert hash_of(*files) == steps[step]["weights_hash"]
+        if DEVICE == "cuda" and self.project.settings["weight_broadcast"]["type"] == "nccl":
+            log = "".join(program.stderr() for program in self.programs.values())
+            assert "over NCCL" in log and "over Gloo" not in log
         assert not (run / "broadcasts").exists()
         return steps
 
@@ -183,7 +193,7 @@ def test_a_wrong_delta_brings_a_snapshot_and_a_server_may_die_halfway_through_on
         run.wait_for_updates(5, "other")
         steps = run.finish()
     assert re.search(
-        f"'victim' is sent a snapshot, since the delta of step {damaged} failed", run.head.stderr()
+        f"'victim' is sent a snapshot, since the delta of step {damaged} failed: .* hash", run.head.stderr()
     )
     served = run.served("victim")
     assert served[min(step for step in served if step >= damaged)][1] == steps[1]["snapshot_bytes"]

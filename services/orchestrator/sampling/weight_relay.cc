@@ -64,8 +64,8 @@ void WeightRelay::OnUpdated(int64_t lease, const v1::WeightsUpdated& reply) {
     const int64_t step = reply.version().step();
     NoteArrival(lease, step);
     server = {.name = std::move(server.name), .step = step, .has_base = true};
-    server.unchecked_hash = reply.hash();
     if (reply.has_hash()) {
+      server.unchecked_hash = reply.hash();
       LogDebug(absl::StrFormat("%s serves step %d, with hash %016x, from %d bytes", server.name,
                                step, reply.hash(), reply.received_bytes()));
     }
