@@ -30,7 +30,18 @@ VARIANTS = [
     ("qwen3-0.6b", "long-prompt", "model.attn=cudnn"),
     ("qwen3-0.6b", "long-prompt", "model.cuda_graphs=false"),
 ]
-PARTS = ["tests", "sanitizer", "headline", "variants", "trl", "sft"]
+RANK_TESTS = [
+    "parity/test_rank_layouts.py",
+    "parity/test_sharding.py",
+    "e2e/test_ranks.py",
+    "e2e/test_sharded_checkpoints.py",
+    "faults/test_lost_ranks.py",
+    "faults/test_weight_transfers.py",
+    "services/rollout/test_weight_updates.py",
+    "services/trainer/checkpoint/test_resharding.py",
+    "services/trainer/parallel",
+]
+PARTS = ["tests", "ranks", "sanitizer", "headline", "variants", "trl", "sft"]
 COLUMNS = [
     *("Run", "Step (s)", "Generate", "Train", "Over floor", "Peer (s)", "TRL (s)"),
     *("mismatch_kl", "Peak GiB", "First token (s)"),
@@ -63,6 +74,13 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
             "-q",
             *(ROOT / "tests" / f for f in files),
         ]
+    if "ranks" in parts:
+        for program in ("context_test", "transfer_test"):
+            commands[program] = [bin_dir / program, "--gtest_brief=1"]
+        tests = [ROOT / "tests" / name for name in RANK_TESTS]
+        commands["tests over NCCL"] = [sys.executable, "-m", "pytest", "-q", *tests]
+        rates = [sys.executable, ROOT / "bench" / "weight_sync.py", "--device=cuda"]
+        commands["weight transfer rates"] = [*rates, "--bin-dir", bin_dir]
     if "sanitizer" in parts:
         for tool in ("memcheck", "racecheck", "synccheck"):
             # racecheck has stopped on a fault in the tests of cuBLAS's products.
