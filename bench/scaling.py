@@ -60,17 +60,27 @@ def train(ranks: Any, step: int, rows: int, longest: int) -> int:
     return sum(lengths)
 
 
-def speed(ranks: Any, spec: dict[str, Any], args: argparse.Namespace) -> tuple[float, float]:
-    """Tokens in a second, and in a second of the ranks' CPU time."""
+def timed_step(ranks: Any, step: int, args: argparse.Namespace) -> tuple[int, float, float]:
+    """Its tokens, its seconds, and those of the ranks' CPU time."""
 
     def cpu_seconds() -> float:
         return float(sum(sum(psutil.Process(worker.process.pid).cpu_times()[:2]) for worker in ranks.workers))
 
-    ranks.ask(load_run={"spec": spec})
-    train(ranks, 1, args.rows, args.longest)
     start, used = time.perf_counter(), cpu_seconds()
-    tokens = sum(train(ranks, 2 + step, args.rows, args.longest) for step in range(args.steps))
-    return tokens / (time.perf_counter() - start), tokens / (cpu_seconds() - used)
+    return train(ranks, step, args.rows, args.longest), time.perf_counter() - start, cpu_seconds() - used
+
+
+def speed(spec: dict[str, Any], args: argparse.Namespace, folder: Path) -> str:
+    with pinned_ranks(args.bin_dir, 1, folder) as one, pinned_ranks(args.bin_dir, 2, folder) as two:
+        one.ask(load_run={"spec": spec})
+        two.ask(load_run={"spec": {**spec, "parallel": args.parallel}})
+        # A shared machine's speed drifts, so the two take turns.
+        steps = [
+            timed_step(one, step, args) + timed_step(two, step, args) for step in range(1, args.steps + 2)
+        ]
+    tokens, alone, cpu_alone, _, paired, cpu_paired = map(sum, zip(*steps[1:], strict=True))
+    rates = f"{tokens / alone:.1f} tokens/s on one rank, {tokens / paired:.1f} on two"
+    return f"{rates}: {alone / paired:.2f} times, for {cpu_paired / cpu_alone:.2f} of the CPU time"
 
 
 def memory(ranks: Any, spec: dict[str, Any]) -> dict[str, float]:
@@ -111,22 +121,17 @@ def main() -> None:
         config = {**SHAPES[args.shape]._asdict(), "tie_word_embeddings": True}
         (folder / "config.json").write_text(json.dumps(config))
 
-        def on(count: int, lora: bool, measure: Any, *more: Any) -> Any:
-            settings = {"algorithm": "ALGORITHM_SFT", "device": "DEVICE_CPU", "optim": {"lr": 1e-5}}
-            spec = run_spec(folder, folder / "out", {"rank": 16} if lora else None, **settings)
-            spec["model"] |= {"seq_len": 2048, "debug": {"random_init": True}}
-            with pinned_ranks(args.bin_dir, count, folder) as ranks:
-                return measure(ranks, {**spec, "parallel": args.parallel if count > 1 else {}}, *more)
-
         for kind in args.train:
+            settings = {"algorithm": "ALGORITHM_SFT", "device": "DEVICE_CPU", "optim": {"lr": 1e-5}}
+            spec = run_spec(folder, folder / "out", {"rank": 16} if kind == "lora" else None, **settings)
+            spec["model"] |= {"seq_len": 2048, "debug": {"random_init": True}}
             if "speed" in args.measure:
-                one, two = (on(count, kind == "lora", speed, args) for count in (1, 2))
-                rates = f"{one[0]:.1f} tokens/s on one rank, {two[0]:.1f} on two"
-                print(
-                    f"{kind}: {rates}: {two[0] / one[0]:.2f} times, for {one[1] / two[1]:.2f} of the CPU time"
-                )
+                print(f"{kind}: {speed(spec, args, folder)}", flush=True)
             if "memory" in args.measure:
-                alone, among = (on(count, kind == "lora", memory) for count in (1, 4))
+                with pinned_ranks(args.bin_dir, 1, folder) as ranks:
+                    alone = memory(ranks, spec)
+                with pinned_ranks(args.bin_dir, 4, folder) as ranks:
+                    among = memory(ranks, {**spec, "parallel": args.parallel})
                 for how in alone:
                     sizes = f"{alone[how] / MIB:.0f} MiB on one rank, {among[how] / MIB:.0f} on each of four"
                     print(f"{kind}, {how}: {sizes}: {among[how] / alone[how]:.3f}")
