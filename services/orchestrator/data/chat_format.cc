@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "absl/hash/hash.h"
 #include "absl/strings/match.h"
@@ -77,7 +78,7 @@ absl::StatusOr<std::shared_ptr<const TurnMarks>> ChatFormat::Marks(
   const Json settings = Settings(conversation);
   const std::string key = DumpJson(settings);
   {
-    const absl::MutexLock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     if (const auto found = marks_.find(key); found != marks_.end()) return found->second;
   }
   // A template that fails says why here, while the probes would only find nothing.
@@ -86,7 +87,7 @@ absl::StatusOr<std::shared_ptr<const TurnMarks>> ChatFormat::Marks(
   HONE_ASSIGN_OR_RETURN(TurnMarks learned,
                         LearnTurnMarks(tokenizer, settings, call_style(), options_.stop_token_ids));
   auto marks = std::make_shared<const TurnMarks>(std::move(learned));
-  const absl::MutexLock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (marks_.size() < kMostMarks) marks_.emplace(key, marks);
   return marks;
 }
@@ -117,13 +118,13 @@ absl::Status ChatFormat::CheckShape(const Conversation& conversation,
                                     absl::FunctionRef<absl::Status()> render) const {
   const uint64_t shape = Shape(conversation);
   {
-    const absl::ReaderMutexLock lock(mutex_);
+    const std::shared_lock lock(mutex_);
     if (passed_shapes_.size() >= kMostShapes || passed_shapes_.contains(shape)) {
       return absl::OkStatus();
     }
   }
   HONE_RETURN_IF_ERROR(render());
-  const absl::MutexLock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   passed_shapes_.insert(shape);
   return absl::OkStatus();
 }

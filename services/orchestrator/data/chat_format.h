@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <shared_mutex>
 #include <string>
 
 #include "absl/base/call_once.h"
@@ -10,7 +11,6 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "common/text/conversation.h"
 #include "common/text/replies.h"
 #include "services/orchestrator/data/dataset.h"
@@ -56,11 +56,10 @@ class ChatFormat {
   PromptOptions options_;
   mutable absl::once_flag call_style_learned_;
   mutable CallStyle call_style_;
-  mutable absl::Mutex mutex_;
-  mutable absl::flat_hash_set<uint64_t> passed_shapes_ ABSL_GUARDED_BY(mutex_);
+  mutable std::shared_mutex mutex_;  // for the two below
+  mutable absl::flat_hash_set<uint64_t> passed_shapes_;
   // By the template's settings, as JSON.
-  mutable absl::flat_hash_map<std::string, std::shared_ptr<const TurnMarks>> marks_
-      ABSL_GUARDED_BY(mutex_);
+  mutable absl::flat_hash_map<std::string, std::shared_ptr<const TurnMarks>> marks_;
 };
 
 }  // namespace hone

@@ -1,6 +1,7 @@
 #include "services/orchestrator/data/examples.h"
 
 #include <algorithm>
+#include <mutex>
 #include <optional>
 #include <set>
 
@@ -42,7 +43,7 @@ struct Examples::Parts {
   absl::Status Check(const Json& row) {
     HONE_ASSIGN_OR_RETURN(const ExampleRow example, layout->Read(row));
     for (const std::string_view column : layout->UnusedColumns(row, example)) {
-      const absl::MutexLock lock(mutex);
+      const std::lock_guard lock(mutex);
       unused_columns.emplace(column);
       if (unused_columns.size() > kUnusedColumnsNamed) unused_columns.erase(--unused_columns.end());
     }
@@ -50,7 +51,7 @@ struct Examples::Parts {
     return chat.CheckShape(example.conversation, [&]() -> absl::Status {
       HONE_ASSIGN_OR_RETURN(const RenderedChat rendered, chat.RenderExample(example.conversation));
       const auto found = TemplateLosses(chat, example.conversation, rendered);
-      const absl::MutexLock lock(mutex);
+      const std::lock_guard lock(mutex);
       losses.insert(found.begin(), found.end());
       return absl::OkStatus();
     });
@@ -99,7 +100,7 @@ struct Examples::Parts {
   ChatFormat chat;
   std::optional<ExampleLayout> layout;
   std::shared_ptr<const Table> table;
-  absl::Mutex mutex;  // for these two, while the rows are checked
+  std::mutex mutex;  // for these two, while the rows are checked
   std::set<std::string> unused_columns;
   std::set<std::string_view> losses;
 };
