@@ -109,6 +109,8 @@ int WorkerMain(int argc, char** argv, const std::string& program,
   const absl::StatusOr<LaunchedRank> place = FindRank(services, flags);
   if (!place.ok()) Exit(place.status());
   place->KeepOwnGpu();
+  // By itself, NCCL listens on the first interface that is not loopback.
+  if (!flags.allows_remote) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
 
   Metrics metrics;
   metrics.Counter("hone_worker_restarts_total", "Times that it lost its lease and started again.")

@@ -48,6 +48,10 @@ void CheckRanks(const v1::RunSpec& spec, Rules& rules) {
   if (layout.trainers() > 1) {
     const absl::Status fits = CheckLayout(layout, layout.trainers(), "parallel.trainers");
     rules.Require(fits.ok(), fits.message());
+    if (Compresses(layout) && Replicas(layout, layout.trainers()) == layout.trainers()) {
+      rules.Unused(spec.model(), "model.", {"reduce_dtype"},
+                   "parallel.compression between all ranks");
+    }
   }
 }
 

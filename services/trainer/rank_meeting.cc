@@ -1,5 +1,7 @@
 #include "services/trainer/rank_meeting.h"
 
+#include <cstdlib>
+
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/stopwatch.h"
@@ -30,6 +32,14 @@ absl::StatusOr<Address> HostRankMeeting(const Address& master, const Address& or
   // Debian's /etc/hosts gives a machine's own name a loopback address.
   if (Address{host}.IsLoopback() && !master.IsLoopback()) {
     HONE_ASSIGN_OR_RETURN(host, LocalAddressToward(orchestrator.host));
+    if (Address{host}.IsLoopback()) {
+      const std::string why = absl::StrCat(
+          "MASTER_ADDR ", master.host, " is a loopback address here, so ranks on other machines ",
+          "cannot reach this one; give its IP address, with torchrun as --local-addr");
+      // Were all the ranks on this machine, `master` would have been loopback itself.
+      if (std::getenv("LOCAL_WORLD_SIZE") != nullptr) return BadInput(why);
+      LogWarning(why);
+    }
   }
   auto started = RendezvousHost::Start({host, master.port});
   if (!started.ok() && master.port != 0) started = RendezvousHost::Start({host, 0});

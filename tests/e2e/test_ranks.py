@@ -80,7 +80,7 @@ def test_torchrun_trains_what_hone_run_does(hone, project, bin_dir):
 
 
 def test_a_service_waits_for_ranks_and_outlives_them(bin_dir, tiny_model, tmp_path):
-    with Service(bin_dir, tmp_path, tiny_model, "--max-concurrent-runs", 2) as service:
+    with Service(bin_dir, tmp_path, tiny_model, "--max-concurrent-runs", 3) as service:
 
         def rank(number, count=2, *flags):
             return service.worker(*flags, program="hone-trainer", env=rank_environments(count)[number])
@@ -89,6 +89,7 @@ def test_a_service_waits_for_ranks_and_outlives_them(bin_dir, tiny_model, tmp_pa
             wait_until(lambda: words in service.client.get(run.id).waiting_for, words)
 
         misfit = service.client.submit(sft_spec(parallel={"cp": 3}))
+        larger = service.client.submit(sft_spec(parallel={"trainers": 4}))
         run = service.client.submit(sft_spec(max_steps=1_000_000))
         first = rank(0)
         waits_for(run, "rank 1 of 2")
@@ -99,6 +100,7 @@ def test_a_service_waits_for_ranks_and_outlives_them(bin_dir, tiny_model, tmp_pa
 
         follower = rank(1)
         waits_for(misfit, "parallel.cp (3) must divide the number of ranks (2)")
+        waits_for(larger, "a trainer of 4 ranks")
         wait_until(lambda: service.client.get(run.id).step > 1, "two steps")
         metrics = Worker.metrics(follower)
         assert (metrics["hone_trainer_rank"], metrics["hone_trainer_ranks"]) == (1, 2)

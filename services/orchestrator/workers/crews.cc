@@ -35,7 +35,8 @@ std::unique_ptr<WorkerPool::Crew> WorkerPool::Enlist(Tenant tenant) {
   // The operator's own run takes any trainer, whose refusal then ends it at once.
   if (tenant.needs.all_at_once) {
     tenant.needs.takes_ranks = [layout = tenant.load.spec().parallel()](int32_t ranks) {
-      return CheckLayout(layout, ranks).ok();
+      return (layout.trainers() == 1 || layout.trainers() == ranks) &&
+             CheckLayout(layout, ranks).ok();
     };
   }
   placement_.AddRun(number, tenant.needs);

@@ -17,6 +17,13 @@ void DropBatch(v1::WorkerCommand& command) {
   if (command.has_score_batch()) command.mutable_score_batch()->clear_delivery();
 }
 
+std::string DescribeFitting(const v1::ParallelSpec& layout, int32_t unfit_ranks) {
+  if (layout.trainers() > 1)
+    return absl::StrCat("a trainer of ", layout.trainers(), " ranks (parallel.trainers)");
+  return absl::StrCat("another trainer: ",
+                      CheckLayout(layout, unfit_ranks, "the number of ranks").message());
+}
+
 }  // namespace
 
 WorkerPool::Group* WorkerPool::WholeGroupOf(const Member& member) {
@@ -116,9 +123,7 @@ void WorkerPool::WatchGroups() {
 std::string WorkerPool::Crew::AwaitedTrainer() const {
   const std::lock_guard lock(pool_.mutex_);
   const Tenant& tenant = pool_.tenants_.at(number_);
-  const auto misfit = [&](int32_t ranks) {
-    return CheckLayout(tenant.load.spec().parallel(), ranks, "the number of ranks");
-  };
+  const v1::ParallelSpec& layout = tenant.load.spec().parallel();
   for (const auto& [name, group] : pool_.groups_) {
     if (!group.whole && tenant.needs.takes_ranks(group.ranks.size()))
       return "a trainer's " + group.ranks.DescribeMissing();
@@ -127,7 +132,7 @@ std::string WorkerPool::Crew::AwaitedTrainer() const {
   for (const auto& [lease, member] : pool_.members_) {
     if (!member.worker.trains()) continue;
     if (tenant.needs.takes_ranks(member.worker.ranks)) return "";
-    awaited = absl::StrCat("another trainer: ", misfit(member.worker.ranks).message());
+    awaited = DescribeFitting(layout, member.worker.ranks);
   }
   return awaited;
 }

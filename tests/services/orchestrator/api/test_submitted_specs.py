@@ -106,6 +106,8 @@ def test_links_within_the_root_are_followed_and_pipes_are_not_opened(service):
         {"env_vars.OMP_NUM_THREADS": ""},
         {"heartbeat.url": "http://127.0.0.1:1/"},
         {"rollout.api_port": 8000},
+        {"weight_broadcast.type": "nccl", "weight_broadcast.port": 8000},
+        {"weight_broadcast.type": "nccl", "weight_broadcast.host": "127.0.0.1"},
     ],
 )
 def test_code_addresses_and_ports_need_the_operators_leave(service, overrides):
