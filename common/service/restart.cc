@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <filesystem>
 #include <iterator>
 #include <sstream>
@@ -74,6 +75,10 @@ absl::Status Restart(char** argv, const Life& life) {
   environment.push_back(nullptr);
   std::fflush(stdout);
   HoldStopSignals();
+  // During an exec no thread can be started, and one that tries in a destructor would abort us all.
+  std::set_terminate([] {
+    while (true) pause();
+  });
   // It is the running program even after its file has been replaced or deleted.
   execve("/proc/self/exe", argv, environment.data());
   return absl::InternalError(absl::ErrnoToStatus(errno, "cannot start again").message());
