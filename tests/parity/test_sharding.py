@@ -1,4 +1,4 @@
-"""What a sharded trainer must do as one rank does, beyond the layouts of test_layouts.py."""
+"""What a sharded trainer must do as one rank does, beyond the layouts of test_rank_layouts.py."""
 
 import json
 import random
