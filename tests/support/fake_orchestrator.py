@@ -30,8 +30,15 @@ def _pool():
     return pool
 
 
+@functools.cache
+def _classes():
+    """All are kept alive, so that none is collected while another thread uses it."""
+    names = [f"hone/v1/{name}.proto" for name in ("workers", "batch", "spec")]
+    return message_factory.GetMessageClassesForFiles(names, _pool())
+
+
 def message_class(name):
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"hone.v1.{name}"))
+    return _classes()[f"hone.v1.{name}"]
 
 
 def message(kind, /, **fields):

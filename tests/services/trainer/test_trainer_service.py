@@ -181,6 +181,7 @@ def test_out_of_memory_halves_the_micro_batch_and_changes_nothing(
         assert actual[name] == pytest.approx(tensor, abs=1e-6)
 
     retries = worker.metrics()["hone_trainer_out_of_memory_retries_total"]
+    limit_memory(worker, 1 << 40)  # the smaller size stays, though there is room again
     large["batch"]["step"] = 3
     after = lease.ask(train_batch={"delivery": large}).metrics
     assert (after.micro_batches, after.HasField("micro_batch_tokens")) == (halved.micro_batches, False)
