@@ -6,6 +6,16 @@ add_library(hone_aten_pch OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/aten_pch
 target_link_libraries(hone_aten_pch PRIVATE LibTorch::LibTorch)
 target_precompile_headers(hone_aten_pch PRIVATE <ATen/ATen.h>)
 
+# An unoptimised build spends most of its time parsing these. It hides a missing #include, so only the
+# sanitizers' presets have it.
+option(HONE_COMMON_PCH "Precompile the headers that most files without tensors include" OFF)
+if(HONE_COMMON_PCH)
+  add_library(hone_common_pch OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/aten_pch.cc)
+  target_link_libraries(hone_common_pch PRIVATE hone_proto)
+  target_precompile_headers(hone_common_pch PRIVATE <filesystem> <thread> <absl/status/statusor.h>
+    <nlohmann/json.hpp> <hone/v1/runs.pb.h> <hone/v1/workers.pb.h>)
+endif()
+
 function(_hone_configure target tensors)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE
@@ -14,6 +24,9 @@ function(_hone_configure target tensors)
     # First, so that a wheel's headers come before those of a LibTorch in the environment.
     target_link_libraries(${target} PUBLIC LibTorch::LibTorch)
     target_precompile_headers(${target} REUSE_FROM hone_aten_pch)
+  elseif(HONE_COMMON_PCH)
+    target_link_libraries(${target} PRIVATE hone_proto)
+    target_precompile_headers(${target} REUSE_FROM hone_common_pch)
   endif()
   target_link_libraries(${target} PUBLIC ${ARGN})
 endfunction()
@@ -45,7 +58,7 @@ function(hone_test name)
   add_executable(${name}_test ${sources})
   _hone_configure(${name}_test ${arg_TENSORS} ${arg_DEPS} GTest::gmock GTest::gtest_main)
   # Tests compile twice as fast unoptimised, but the precompiled header needs its own flags.
-  if(NOT arg_TENSORS)
+  if(NOT arg_TENSORS AND NOT HONE_COMMON_PCH)
     target_compile_options(${name}_test PRIVATE -Og)
   endif()
   add_test(NAME ${name} COMMAND ${name}_test)
