@@ -46,8 +46,17 @@ def test_sigterm_before_the_last_step_exits_1_and_keeps_the_weights(launch, hone
     assert [step["step"] for step in project.trace("step")] == list(range(1, more + 1))
 
 
+def launch_with_hangups(launch, handler):
+    """A run inherits this, and the tests may themselves be under nohup."""
+    before = signal.signal(signal.SIGHUP, handler)
+    try:
+        return launch()
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 def test_a_hangup_keeps_the_weights_even_if_it_is_signalled_twice(launch, project):
-    run, services = launch()
+    run, services = launch_with_hangups(launch, signal.SIG_DFL)
     services["worker"].suspend()
     run.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "stopping" in run.stderr(), "the first signal")
@@ -59,11 +68,7 @@ def test_a_hangup_keeps_the_weights_even_if_it_is_signalled_twice(launch, projec
 
 
 def test_under_nohup_a_hangup_is_ignored(launch, project):
-    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    try:
-        run, services = launch()
-    finally:
-        signal.signal(signal.SIGHUP, before)
+    run, services = launch_with_hangups(launch, signal.SIG_IGN)
     for process in [run.process, *services.values()]:
         process.send_signal(signal.SIGHUP)
     project.wait_for_steps(5)
