@@ -23,7 +23,7 @@ constexpr double kShortestSleepSeconds = 0.1;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PythonPool>> PythonPool::Start(const v1::RunSpec& spec,
-                                                              PoolOptions options) {
+                                                              PythonPoolOptions options) {
   auto pool = absl::WrapUnique(new PythonPool);
   pool->launch_ = {{spec.env_vars().begin(), spec.env_vars().end()}, options.foreground};
   HONE_ASSIGN_OR_RETURN(

@@ -16,7 +16,7 @@
 
 namespace hone {
 
-struct PoolOptions {
+struct PythonPoolOptions {
   std::vector<PythonCode> code;
   int max_workers = 1;
   bool foreground = false;
@@ -27,7 +27,7 @@ class PythonPool : public CodeHost {
  public:
   // Starts the first process. Pools import side by side until each is awaited.
   static absl::StatusOr<std::unique_ptr<PythonPool>> Start(const v1::RunSpec& spec,
-                                                           PoolOptions options);
+                                                           PythonPoolOptions options);
   ~PythonPool() override { Stop(); }
 
   // Call it once, before all that follows. An error names the key whose code is at fault.
@@ -55,7 +55,7 @@ class PythonPool : public CodeHost {
   absl::Status AddWorker();
   PoolLoad CountLoad() const;
 
-  PoolOptions options_;
+  PythonPoolOptions options_;
   PythonLaunch launch_;
   std::unique_ptr<TemporaryFolder> folder_;
   Json first_report_;
