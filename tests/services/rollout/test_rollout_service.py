@@ -35,8 +35,8 @@ def trained(server, orchestrator, start_worker, tiny_model, tmp_path):
     return runs
 
 
-def update(path):
-    return {"weights": {"version": {"epoch": 1, "step": 1}, "snapshot_path": str(path)}}
+def update(path, step=1):
+    return {"weights": {"version": {"epoch": 1, "step": step}, "snapshot_path": str(path)}}
 
 
 def load(lease, run, spec, snapshot, attempt=1, tenants=3):
@@ -48,12 +48,13 @@ def test_tenants_sample_as_they_would_alone_whatever_becomes_of_another(server, 
     worker, lease = server
     spec, snapshot = trained["a"]
     save_file({name: x * math.nan for name, x in load_file(snapshot).items()}, tmp_path / "nan")
+    poisoned = update(tmp_path / "nan", step=2)  # a group waits only for a step that is not yet served
     mishaps = [
         ([{"start_group": group(prompt=[10**6])}], "tokenizer", (True, False)),
         ([{"start_group": group(max_tokens=10**9)}], "tokens of KV cache", (False, False)),
         ([{"update_weights": update(tmp_path / "absent")}], "absent", (False, True)),
         ([{"update_weights": update(trained["b"][1])}], "shape", (False, True)),
-        ([{"update_weights": update(tmp_path / "nan")}, {"start_group": group()}], "finite", (False, False)),
+        ([{"update_weights": poisoned}, {"start_group": group()}], "finite", (False, False)),
     ]
     alone = {}
     for run in trained:
