@@ -4,6 +4,7 @@
 #include <ATen/Parallel.h>
 #include <omp.h>
 
+#include <system_error>
 #include <thread>
 
 #include "common/base/progress.h"
@@ -26,8 +27,13 @@ LooseThread::LooseThread(c10::Device device) {
 
 LooseThread::~LooseThread() {
   jobs_->Push(nullptr);
-  // The request aborts communicators, and NCCL may take its time over that.
-  std::thread([stop = stop_]() mutable { stop.request_stop(); }).detach();
+  try {
+    // The request aborts communicators, and NCCL may take its time over that.
+    std::thread([stop = stop_]() mutable { stop.request_stop(); }).detach();
+  } catch (const std::system_error&) {
+    // No thread can be started while a worker executes itself again.
+    stop_.request_stop();
+  }
 }
 
 absl::Status Caught(absl::FunctionRef<absl::Status()> work) {
