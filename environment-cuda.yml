@@ -36,4 +36,7 @@ dependencies:
   - openssl
   - cpp-httplib=0.43
   - libhwy=1.4
+  - libpng
+  - libjpeg-turbo
+  - libexif
   - python=3.12

@@ -34,6 +34,9 @@ dependencies:
   - openssl
   - cpp-httplib=0.43
   - libhwy=1.4
+  - libpng
+  - libjpeg-turbo
+  - libexif
   # The oracles of the tests, and the Python linters
   - python=3.12
   - grpcio
@@ -44,7 +47,9 @@ dependencies:
   - prometheus_client
   - pytorch=2.10.0=cpu_mkl*
   - transformers=5.17
-  - peft=0.18
+  - accelerate
+  - pillow
+  - torchvision=0.25=cpu*
   - pyarrow=24
   - datasets
   - psutil
@@ -58,4 +63,6 @@ dependencies:
       - bitsandbytes==0.50.2
       - lion-pytorch==0.2.3
       - math-verify==0.9.0
+      - peft==0.22.0
       - trl==1.20.0
+      - wandb==0.32.0

@@ -1,13 +1,16 @@
 """Checks and times everything that needs a GPU, and prints a table for RL and one for SFT."""
 
 import argparse
+import contextlib
 import json
 import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+import torch
 from compare import last_line
 from gpu_sft import RUNS, bench_sft
 from rates import measure_rates
@@ -15,6 +18,12 @@ from shapes import SHAPES, WORKLOADS, floor_seconds
 
 ROOT = Path(__file__).resolve().parent.parent
 HEADLINE = [("qwen3-0.6b", "math"), ("qwen3-0.6b", "long-prompt"), ("qwen3-4b", "math")]
+# The peer has no recurrent layers. The second is held to 16 GiB.
+HYBRID = [
+    ("qwen3.5-4b", "math", "model.kernels=fused"),
+    ("qwen3.5-4b", "math", "model.kernels=fused", "max_steps=2"),
+    ("qwen3.5-4b", "math", "max_steps=2"),
+]
 OVERLAP = ("rollout.max_staleness=1", "max_steps=12")
 VARIANTS = [
     ("qwen3-0.6b", "long-prompt", "model.kernels=aten", "max_steps=2"),
@@ -33,6 +42,7 @@ VARIANTS = [
 RANK_TESTS = [
     "parity/test_rank_layouts.py",
     "parity/test_sharding.py",
+    "parity/test_expert_parallel.py",
     "e2e/test_ranks.py",
     "e2e/test_sharded_checkpoints.py",
     "faults/test_lost_ranks.py",
@@ -41,7 +51,7 @@ RANK_TESTS = [
     "services/trainer/checkpoint/test_resharding.py",
     "services/trainer/parallel",
 ]
-PARTS = ["tests", "ranks", "sanitizer", "headline", "variants", "trl", "sft"]
+PARTS = ["tests", "ranks", "sanitizer", "headline", "hybrid", "variants", "trl", "sft"]
 COLUMNS = [
     *("Run", "Step (s)", "Generate", "Train", "Over floor", "Peer (s)", "TRL (s)"),
     *("mismatch_kl", "Peak GiB", "First token (s)"),
@@ -50,6 +60,17 @@ COLUMNS = [
 
 def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
+
+
+@contextlib.contextmanager
+def gpu_held_to(gib: int) -> Iterator[None]:
+    """Takes all the rest of its memory."""
+    taken = torch.empty(max(torch.cuda.mem_get_info()[0] - (gib << 30), 0), dtype=torch.uint8, device="cuda")
+    try:
+        yield
+    finally:
+        del taken
+        torch.cuda.empty_cache()
 
 
 def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
@@ -66,6 +87,10 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
             "e2e/test_checkpoints.py",
             "parity/test_nf4.py",
             "e2e/test_qlora.py",
+            "parity/test_families.py",
+            "parity/test_vision.py",
+            "e2e/test_model_families.py",
+            "e2e/test_images.py",
         ]
         commands["service tests"] = [
             sys.executable,
@@ -94,7 +119,7 @@ def checks(parts: list[str], bin_dir: Path) -> dict[str, list[object]]:
                     bin_dir / "tensors_test",
                     "--gtest_brief=1",
                 ),
-                "--gtest_filter=*KernelsTest*:*Nf4Test.Decode*:"
+                "--gtest_filter=*KernelsTest*:*Nf4Test.Decode*:DeltaTest.TheFused*:"
                 f"*AttentionTest*/auto:*Packed*/flash:LinearTest*:ActivationStack*{skipped}",
             ]
     return commands
@@ -129,7 +154,8 @@ def main() -> int:
         name: subprocess.call([str(word) for word in command], stdout=sys.stderr) == 0
         for name, command in checks(parts, args.bin_dir).items()
     }
-    runs = [*(HEADLINE if "headline" in parts else []), *(VARIANTS if "variants" in parts else [])]
+    lists = {"headline": HEADLINE, "hybrid": HYBRID, "variants": VARIANTS}
+    runs = [run for part, each in lists.items() if part in parts for run in each]
     if "trl" in parts and HEADLINE[0] not in runs:
         runs.insert(0, HEADLINE[0])
     rates = measure_rates(args.bin_dir)
@@ -137,18 +163,12 @@ def main() -> int:
     print_row(*COLUMNS)
     print_row(*["---"] * len(COLUMNS))
     for run in runs:
-        ours = json.loads(
-            last_line(
-                args.bin_dir / "hone",
-                "bench",
-                *run,
-                "log.interval=99",
-                "--json",
-            )
-        )
+        held = run == HYBRID[1]
+        with gpu_held_to(16) if held else contextlib.nullcontext():
+            ours = json.loads(last_line(args.bin_dir / "hone", "bench", *run, "log.interval=99", "--json"))
         step = ours["step_s"]
         floor = peer = trl = ""
-        if run in HEADLINE:
+        if run in HEADLINE or run in HYBRID:
             floor = f"{step / floor_seconds(SHAPES[run[0]], WORKLOADS[run[1]], rates):.2f}"
         if run in HEADLINE and args.peer:
             seconds = json.loads(last_line(*shlex.split(args.peer), *run))["step_s"]
@@ -158,7 +178,7 @@ def main() -> int:
             trl = f"{seconds:.1f} ({seconds / step:.1f} x)"
         times = [f"{ours[key]:.3f}" for key in ("step_s", "generate_s", "train_s")]
         others = [f"{ours[key]:.2g}" for key in ("mismatch_kl", "peak_gib", "first_token_s")]
-        print_row(" ".join(run), *times, floor, peer, trl, *others)
+        print_row(" ".join(run) + ", in 16 GiB" * held, *times, floor, peer, trl, *others)
     for name, ok in passed.items():
         print_row(name, "passed" if ok else "FAILED", *[""] * (len(COLUMNS) - 2))
     if "sft" in parts:

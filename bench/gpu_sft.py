@@ -37,7 +37,7 @@ def bench_sft(hone: Path, shape: Shape, overrides: list[str], gib: int | None) -
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        config = {**shape._asdict(), "tie_word_embeddings": shape != NINE_BILLION}
+        config = {**shape.config(), "tie_word_embeddings": shape != NINE_BILLION}
         (folder / "config.json").write_text(json.dumps(config))
         spec = {"algorithm": "sft", "model": {"name": name, "debug": {"random_init": True}}}
         (folder / "spec.yaml").write_text(json.dumps(spec))

@@ -118,7 +118,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        config = {**SHAPES[args.shape]._asdict(), "tie_word_embeddings": True}
+        config = {**SHAPES[args.shape].config(), "tie_word_embeddings": True}
         (folder / "config.json").write_text(json.dumps(config))
 
         for kind in args.train:

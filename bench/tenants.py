@@ -34,7 +34,7 @@ def write_inputs(root: Path, args: argparse.Namespace) -> Path:
     }
     (root / "model").mkdir(parents=True)
     (root / "model" / "tokenizer.json").write_text(json.dumps(tokenizer))
-    config = {**shape._asdict(), "tie_word_embeddings": True, "rope_theta": 10000}
+    config = {**shape.config(), "tie_word_embeddings": True, "rope_theta": 10000}
     (root / "model" / "config.json").write_text(json.dumps(config))
     draw = random.Random(0)
     rows = ({"prompt": " ".join(draw.choices(words, k=args.prompt_tokens))} for _ in range(64))

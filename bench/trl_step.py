@@ -27,7 +27,7 @@ def time_steps(shape: Shape, work: Workload, micro_batch: int, steps: int, folde
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(dict(zip(words, itertools.count())), "t0"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="t0", eos_token="t1")
-    config = transformers.AutoConfig.for_model(**shape._asdict(), tie_word_embeddings=True)
+    config = transformers.AutoConfig.for_model(**shape.config(), tie_word_embeddings=True)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16" if gpu else "float32")
 
     random.seed(0)

@@ -217,7 +217,9 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
 
   CLI::App* bench =
       app.add_subcommand("bench", "Time a spec's trainer on fake data, or a standard RL step");
-  bench->add_option("SPEC|SHAPE", args.spec, "A YAML file, or smollm2-135m, qwen3-0.6b or qwen3-4b")
+  bench
+      ->add_option("SPEC|SHAPE", args.spec,
+                   "A YAML file, or a shape such as qwen3-0.6b or qwen3.5-4b")
       ->required();
   bench->add_option("OVERRIDES", args.overrides,
                     "After a shape: laptop, math, math-spread or long-prompt. Then key=value");

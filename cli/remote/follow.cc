@@ -25,7 +25,7 @@ v1::RunSpec SavedSpec(Remote& remote, const std::string& name) {
     return std::ssize(yaml += piece) > kMaxSpecBytes ? BadInput("too large") : absl::OkStatus();
   });
   if (fetched.ok()) ReadAsWritten(yaml, name, {}, spec).IgnoreError();
-  if (spec.model().name().empty()) spec.mutable_model()->set_name(RunIdOf(name));
+  if (!spec.model().has_name()) spec.mutable_model()->set_name(RunIdOf(name));
   if (spec.log().interval() < 1) spec.clear_log();
   return spec;
 }

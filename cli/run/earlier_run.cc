@@ -67,8 +67,16 @@ absl::Status CheckCheckpointsAreItsOwn(const EarlierRun& earlier, const v1::RunS
 }
 
 bool HoldsWhatIsTrained(const CheckpointFolder& checkpoint, const RunInputs& inputs) {
-  return TrainedShapes(checkpoint.weights()) ==
-         (inputs.adapter ? inputs.adapter->Tensors(inputs.config) : ModelTensors(inputs.config));
+  TensorShapes stored = TrainedShapes(checkpoint.weights());
+  if (inputs.adapter) return stored == inputs.adapter->Tensors(inputs.config);
+  // A whole model also holds what is frozen.
+  const TensorShapes all = ModelTensors(inputs.config);
+  const TensorShapes trained = TrainableTensors(inputs.config);
+  std::erase_if(stored, [&](const auto& tensor) {
+    const std::string& name = tensor.first;
+    return !trained.contains(name) && (all.contains(name) || name.starts_with(kTowerPrefix));
+  });
+  return stored == trained;
 }
 
 absl::Status CheckCanGoOn(const EarlierRun& earlier, const v1::RunSpec& spec,

@@ -14,10 +14,12 @@
 namespace hone {
 namespace {
 
-constexpr std::array<ModelShape, 3> kShapes = {{
+constexpr std::array<ModelShape, 5> kShapes = {{
     {"smollm2-135m", "llama", "LlamaForCausalLM", 30, 576, 9, 3, 64, 1536, 49152},
     {"qwen3-0.6b", "qwen3", "Qwen3ForCausalLM", 28, 1024, 16, 8, 128, 3072, 151936},
     {"qwen3-4b", "qwen3", "Qwen3ForCausalLM", 36, 2560, 32, 8, 128, 9728, 151936},
+    {"qwen3.5-0.8b", "qwen3_5_text", "Qwen3_5ForCausalLM", 24, 1024, 8, 2, 256, 3584, 248320, 16},
+    {"qwen3.5-4b", "qwen3_5_text", "Qwen3_5ForCausalLM", 32, 2560, 16, 4, 256, 9216, 248320, 32},
 }};
 
 constexpr std::array<Workload, 4> kWorkloads = {{
@@ -48,9 +50,11 @@ std::string ConfigJson(const ModelShape& shape) {
       R"({"model_type": "%s", "architectures": ["%s"], "num_hidden_layers": %d, "hidden_size": %d,
 "num_attention_heads": %d, "num_key_value_heads": %d, "head_dim": %d, "intermediate_size": %d,
 "vocab_size": %d, "tie_word_embeddings": true, "max_position_embeddings": 8192,
-"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000.0, "eos_token_id": null})",
+"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000.0, "eos_token_id": null%s})",
       shape.model_type, shape.architecture, shape.layers, shape.hidden, shape.heads, shape.kv_heads,
-      shape.head_dim, shape.mlp, shape.vocab);
+      shape.head_dim, shape.mlp, shape.vocab,
+      shape.value_heads > 0 ? absl::StrCat(R"(, "linear_num_value_heads": )", shape.value_heads)
+                            : "");
 }
 
 // The word "wN" is token N.
@@ -115,9 +119,17 @@ absl::StatusOr<v1::RunSpec> WriteBenchInputs(const ModelShape& shape, const Work
 }
 
 double StepFlops(const ModelShape& shape, const Workload& workload, bool frozen_base) {
+  constexpr int64_t kKeyHeads = 16;
+  constexpr int64_t kStateSide = 128;
+  const bool hybrid = shape.value_heads > 0;
+  const int64_t attending = hybrid ? shape.layers / 4 : shape.layers;
+  const int64_t recurrent = shape.layers - attending;
   const double attention_params =
-      2 * shape.hidden * shape.head_dim * (shape.heads + shape.kv_heads);
-  const double body_params = shape.layers * (attention_params + 3 * shape.hidden * shape.mlp);
+      shape.hidden * shape.head_dim * ((2 + hybrid) * shape.heads + 2 * shape.kv_heads);
+  const double recurrent_params =
+      shape.hidden * ((2 * kKeyHeads + 3 * shape.value_heads) * kStateSide + 2 * shape.value_heads);
+  const double body_params = attending * attention_params + recurrent * recurrent_params +
+                             shape.layers * 3 * shape.hidden * shape.mlp;
   const double head_params = shape.hidden * shape.vocab;
   const double prompt_tokens = workload.prompts * workload.prompt_len;
   // The means of a completion's length and of its square.
@@ -134,8 +146,10 @@ double StepFlops(const ModelShape& shape, const Workload& workload, bool frozen_
 
   // One forward pass of each. Sampling takes one; training takes another, and the backward pass.
   const double linear = 2 * (body_params * (prompt_tokens + new_tokens) + head_params * new_tokens);
-  const double attention = 4 * shape.layers * shape.heads * shape.head_dim * pairs;
-  return (frozen_base ? 3 : 4) * linear + 4.5 * attention;
+  const double attention = 4 * attending * shape.heads * shape.head_dim * pairs;
+  const double states =
+      6 * recurrent * shape.value_heads * kStateSide * kStateSide * (prompt_tokens + new_tokens);
+  return (frozen_base ? 3 : 4) * linear + 4.5 * attention + 4 * states;
 }
 
 }  // namespace hone

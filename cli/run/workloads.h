@@ -15,6 +15,8 @@ struct ModelShape {
   std::string_view model_type;
   std::string_view architecture;
   int64_t layers, hidden, heads, kv_heads, head_dim, mlp, vocab;
+  // If set, three layers in four are Gated DeltaNet, with 16 key heads, and all heads of 128.
+  int64_t value_heads = 0;
 };
 
 // One GRPO step.

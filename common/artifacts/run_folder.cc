@@ -50,7 +50,7 @@ void RunFolder::RemoveWorkInProgress() const {
 void RunFolder::RemoveFalseStart() const {
   RemoveWorkInProgress();
   std::error_code ignored;
-  for (const Path& path : {trace(), logs(), rollouts(), batches(), state()})
+  for (const Path& path : {trace(), logs(), rollouts(), batches(), images(), state()})
     fs::remove_all(path, ignored);
 }
 

@@ -45,6 +45,7 @@ class RunFolder {
     return spec.model().has_lora() ? adapter() : model();
   }
   Path batches() const { return root_ / "batches"; }  // kept for a replay
+  Path images() const { return root_ / "images"; }    // those that the data's rows hold
   // These two hold work in progress.
   Path broadcasts() const { return root_ / "broadcasts"; }
   Path staging() const { return root_ / "staging"; }

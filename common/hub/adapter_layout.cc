@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/hub/stored_names.h"
 
 namespace hone {
 namespace {
@@ -39,7 +40,14 @@ TensorShapes AdapterLayout::Tensors(const ModelConfig& model) const {
   const TensorShapes base = UntiedTensors(model);
   TensorShapes shapes;
   for (const auto& [name, stored] : Replaced(model)) shapes[stored] = base.at(name);
+  for (const auto& [name, shape] : base) {
+    if (!HoldsExperts(name) || !adapted.contains(ModuleOf(name))) continue;
+    for (const Stack& stack : ExpertLoraStacks(name, shape, rank)) {
+      shapes[stack.parts[0].name] = stack.Shape();
+    }
+  }
   for (const std::string& module : adapted) {
+    if (IsExperts(module)) continue;
     const std::vector<int64_t>& matrix = base.at(module + ".weight");
     shapes[LoraTensorName(module, 'A')] = {rank, matrix[1]};
     shapes[LoraTensorName(module, 'B')] = {matrix[0], rank};
@@ -49,7 +57,7 @@ TensorShapes AdapterLayout::Tensors(const ModelConfig& model) const {
 }
 
 ModelConfig AdapterLayout::Applied(ModelConfig model) const {
-  if (saved.contains(ModuleOf(kEmbeddingName)) || saved.contains(ModuleOf(kHeadName))) {
+  if (saved.contains(ModuleOf(EmbeddingName(model))) || saved.contains(ModuleOf(kHeadName))) {
     model.tied_embeddings = false;
   }
   return model;
@@ -61,6 +69,26 @@ std::string LoraTensorName(std::string_view module, char which) {
 
 std::string MagnitudeName(std::string_view module) {
   return absl::StrCat(kPeftPrefix, module, ".lora_magnitude_vector");
+}
+
+std::string ExpertsModule(const ModelConfig& model, int64_t layer) {
+  return LayerPrefix(model, layer) + "mlp.experts";
+}
+
+std::array<Stack, 2> ExpertLoraStacks(const std::string& name, std::span<const int64_t> shape,
+                                      int64_t rank) {
+  const std::string module = ModuleOf(name) + (name.ends_with("down_proj") ? "" : ".base_layer");
+  return {Stack{{{LoraTensorName(module, 'A'), shape[0] * rank}}, shape[2]},
+          Stack{{{LoraTensorName(module, 'B'), shape[1]}}, rank * shape[0]}};
+}
+
+std::set<std::string> AdaptableModules(const ModelConfig& model) {
+  std::set<std::string> modules;
+  for (const auto& [module, shape] : Projections(model)) modules.insert(module);
+  for (int64_t layer = 0; layer < model.layers; ++layer) {
+    if (model.HasExperts(layer)) modules.insert(ExpertsModule(model, layer));
+  }
+  return modules;
 }
 
 std::set<std::string> ModuleNames(const ModelConfig& model) {

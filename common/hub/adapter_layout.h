@@ -36,6 +36,17 @@ struct AdapterLayout {
 std::string LoraTensorName(std::string_view module, char which);
 std::string MagnitudeName(std::string_view module);
 
+// A layer's experts are one module, with an A and a B for each of ExpertStacks. PEFT wraps the
+// module twice, so that the first stack's have another name.
+inline bool IsExperts(std::string_view module) { return module.ends_with(".mlp.experts"); }
+std::string ExpertsModule(const ModelConfig& model, int64_t layer);
+// A [experts * rank, inputs], and B [outputs, rank * experts].
+std::array<Stack, 2> ExpertLoraStacks(const std::string& name, std::span<const int64_t> shape,
+                                      int64_t rank);
+
+// The modules that can take LoRA matrices.
+std::set<std::string> AdaptableModules(const ModelConfig& model);
+
 // The modules that have weights, the head included even where it is tied.
 std::set<std::string> ModuleNames(const ModelConfig& model);
 

@@ -9,8 +9,10 @@
 #include "common/base/json.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/hub/block_configs.h"
 #include "common/hub/config_fields.h"
 #include "common/hub/rope_config.h"
+#include "common/hub/stored_form.h"
 
 namespace hone {
 namespace {
@@ -25,7 +27,24 @@ struct Family {
   bool qk_norm = false;
   std::optional<int64_t> default_head_dim;  // unset: hidden / heads
   bool may_slide = false;
+  // Gated DeltaNet between gated attention, with norms that multiply by 1 + w.
+  bool hybrid = false;
+  bool latent = false;
+  absl::StatusOr<ExpertsConfig> (*experts)(const Json&, const ModelConfig&) = nullptr;
+  bool multimodal = false;  // its config has a section for text and one for a vision tower
 };
+
+constexpr Family Qwen35(std::string_view model_type, std::string_view architecture, bool experts,
+                        bool multimodal) {
+  return {.model_type = model_type,
+          .architecture = architecture,
+          .mlp_bias = false,
+          .qk_norm = true,
+          .default_head_dim = 256,
+          .hybrid = true,
+          .experts = experts ? ReadQwen35Experts : nullptr,
+          .multimodal = multimodal};
+}
 
 constexpr std::array kFamilies = {
     Family{.model_type = "llama", .architecture = "LlamaForCausalLM"},
@@ -41,6 +60,22 @@ constexpr std::array kFamilies = {
            .qk_norm = true,
            .default_head_dim = 128,
            .may_slide = true},
+    Family{.model_type = "qwen3_moe",
+           .architecture = "Qwen3MoeForCausalLM",
+           .mlp_bias = false,
+           .qk_norm = true,
+           .may_slide = true,
+           .experts = ReadQwen3Experts},
+    Qwen35("qwen3_5", "Qwen3_5ForConditionalGeneration", /*experts=*/false, /*multimodal=*/true),
+    Qwen35("qwen3_5_text", "Qwen3_5ForCausalLM", /*experts=*/false, /*multimodal=*/false),
+    Qwen35("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", /*experts=*/true,
+           /*multimodal=*/true),
+    Qwen35("qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", /*experts=*/true, /*multimodal=*/false),
+    Family{.model_type = "glm_moe_dsa",
+           .architecture = "GlmMoeDsaForCausalLM",
+           .mlp_bias = false,
+           .latent = true,
+           .experts = ReadGlmExperts},
 };
 
 absl::StatusOr<Family> FindFamily(const Json& json) {
@@ -63,7 +98,7 @@ absl::StatusOr<Family> FindFamily(const Json& json) {
                   absl::StrJoin(kFamilies, ", ", describe));
 }
 
-bool UsesSlidingWindow(const Json& json, int64_t layers) {
+bool UsesSlidingWindow(const Json& json, const Family& family, int64_t layers) {
   if (const Json& types = Member(json, "layer_types"); types.is_array()) {
     return std::ranges::any_of(types, [](const Json& type) { return type != "full_attention"; });
   }
@@ -71,29 +106,7 @@ bool UsesSlidingWindow(const Json& json, int64_t layers) {
   const bool off = json.contains("sliding_window") && json["sliding_window"].is_null();
   const Json& first = Member(json, "max_window_layers");
   return Member(json, "use_sliding_window") == true && !off &&
-         (first.is_number() ? first.get<int64_t>() : 28) < layers;
-}
-
-// Whether the checkpoint is in NF4, the one quantized form that hone reads.
-absl::StatusOr<bool> IsStoredInNf4(const Json& quantization) {
-  if (quantization.empty()) return false;
-  ConfigFields fields(quantization);
-  const bool four_bits = fields.Flag("load_in_4bit", false);
-  const bool eight_bits = fields.Flag("load_in_8bit", false);
-  // As in transformers, either flag stands for the method, and the type defaults to fp4.
-  const std::string method =
-      fields.Text("quant_method", four_bits || eight_bits ? "bitsandbytes" : "");
-  const std::string type = fields.Text("bnb_4bit_quant_type", "fp4");
-  HONE_RETURN_IF_ERROR(WithContext(fields.status(), "quantization_config"));
-  const bool bitsandbytes = method == "bitsandbytes";
-  if (bitsandbytes && four_bits && type == "nf4") return true;
-  const std::string found = !bitsandbytes ? absl::StrCat("quant_method is ", Quoted(method))
-                            : four_bits   ? absl::StrCat("bnb_4bit_quant_type is ", Quoted(type))
-                            : eight_bits  ? "load_in_8bit is set"
-                                          : "load_in_4bit is not set";
-  return BadInput("quantization_config: ", found,
-                  ", and the only quantized checkpoints that hone reads are bitsandbytes' nf4; ",
-                  "use the model's 16-bit release, which model.quantization=nf4 holds in 4 bits");
+         (family.experts != nullptr || (first.is_number() ? first.get<int64_t>() : 28) < layers);
 }
 
 absl::Status CheckSupported(const Json& json, const Family& family, const ModelConfig& config) {
@@ -102,7 +115,7 @@ absl::Status CheckSupported(const Json& json, const Family& family, const ModelC
     return BadInput("hidden_act ", Printable(DumpJson(activation)),
                     " is not supported; hone has silu");
   }
-  if (family.may_slide && UsesSlidingWindow(json, config.layers)) {
+  if (family.may_slide && UsesSlidingWindow(json, family, config.layers)) {
     return BadInput("sliding-window attention (use_sliding_window, layer_types) is not supported");
   }
   if (config.heads % config.kv_heads != 0) {
@@ -115,8 +128,31 @@ absl::Status CheckSupported(const Json& json, const Family& family, const ModelC
   return absl::OkStatus();
 }
 
-absl::StatusOr<ModelConfig> Describe(const Json& json) {
-  HONE_ASSIGN_OR_RETURN(const Family family, FindFamily(json));
+absl::Status AddBlocks(const Json& whole, const Json& json, const Family& family,
+                       ModelConfig& config) {
+  if (family.hybrid) {
+    config.gated_attention = true;
+    config.norm_offset = 1;
+    HONE_ASSIGN_OR_RETURN(config.recurrent, ReadDeltaNet(json, config));
+  }
+  if (family.latent) {
+    HONE_ASSIGN_OR_RETURN(const LatentConfig latent, ReadLatent(json, config));
+    config.head_dim = latent.rotated_dim;
+    config.latent = latent;
+  }
+  if (family.experts != nullptr) {
+    HONE_ASSIGN_OR_RETURN(config.experts, family.experts(json, config));
+  }
+  if (family.multimodal) {
+    config.prefix = "model.language_model.";
+    HONE_ASSIGN_OR_RETURN(config.vision, ReadVision(whole, config));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ModelConfig> Describe(const Json& whole) {
+  HONE_ASSIGN_OR_RETURN(const Family family, FindFamily(whole));
+  const Json& json = family.multimodal ? TextConfig(whole) : whole;
   ConfigFields fields(json);
   ModelConfig config;
   config.model_type = family.model_type;
@@ -126,22 +162,35 @@ absl::StatusOr<ModelConfig> Describe(const Json& json) {
   config.kv_heads = fields.Size("num_key_value_heads", config.heads);
   config.head_dim =
       fields.Size("head_dim", family.default_head_dim.value_or(config.hidden / config.heads));
-  config.mlp = fields.Size("intermediate_size");
+  // All of Qwen3.5-MoE's layers have experts.
+  if (!family.hybrid || family.experts == nullptr) config.mlp = fields.Size("intermediate_size");
   config.vocab = fields.Size("vocab_size");
-  config.norm_epsilon = static_cast<float>(fields.Positive("rms_norm_eps", 1e-6));
-  config.tied_embeddings = fields.Flag("tie_word_embeddings", false);
+  config.norm_epsilon =
+      static_cast<float>(fields.Positive("rms_norm_eps", family.latent ? 1e-5 : 1e-6));
+  config.tied_embeddings =
+      ConfigFields(whole).Flag("tie_word_embeddings", fields.Flag("tie_word_embeddings", false));
   config.qkv_bias = family.qkv_bias.value_or(fields.Flag("attention_bias", false));
   config.output_bias = family.output_bias.value_or(fields.Flag("attention_bias", false));
   config.mlp_bias = family.mlp_bias.value_or(fields.Flag("mlp_bias", false));
   config.qk_norm = family.qk_norm;
   HONE_RETURN_IF_ERROR(fields.status());
-  HONE_ASSIGN_OR_RETURN(config.nf4, IsStoredInNf4(Member(json, "quantization_config")));
+  HONE_RETURN_IF_ERROR(ReadStoredForm(Member(whole, "quantization_config"), config));
+  HONE_RETURN_IF_ERROR(AddBlocks(whole, json, family, config));
   HONE_RETURN_IF_ERROR(CheckSupported(json, family, config));
-  HONE_ASSIGN_OR_RETURN(config.rope, ReadRopeConfig(json, config.head_dim));
+  HONE_ASSIGN_OR_RETURN(config.rope, ReadRopeConfig(json, config.head_dim, family.hybrid));
   return config;
 }
 
 }  // namespace
+
+int64_t ModelConfig::RecurrentLayers(int64_t before) const {
+  return recurrent ? std::count(recurrent->layers.begin(), recurrent->layers.begin() + before, true)
+                   : 0;
+}
+
+int64_t ModelConfig::ExpertLayers(int64_t before) const {
+  return experts ? std::count(experts->layers.begin(), experts->layers.begin() + before, true) : 0;
+}
 
 absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / "config.json";

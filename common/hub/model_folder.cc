@@ -12,6 +12,7 @@
 #include "common/hub/hub_cache.h"
 #include "common/hub/hub_client.h"
 #include "common/hub/hub_settings.h"
+#include "common/hub/image_processor.h"
 #include "common/hub/shard_index.h"
 #include "re2/re2.h"
 
@@ -22,7 +23,8 @@ namespace fs = std::filesystem;
 
 // tokenizer.json comes last, so that a snapshot which has it does not lack its chat template.
 constexpr std::array kMetadataFiles = {
-    "config.json",         "generation_config.json",  "tokenizer_config.json",
+    "config.json",         "generation_config.json",  kProcessorFiles[0],
+    kProcessorFiles[1],    kProcessorFiles[2],        "tokenizer_config.json",
     "chat_template.jinja", "special_tokens_map.json", "tokenizer.json"};
 
 // With a copy in the cache, a slow hub is not worth delaying the start for.

@@ -9,6 +9,7 @@
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/hub/safetensors_header.h"
+#include "common/hub/stored_names.h"
 #include "common/hub/tensor_pieces.h"
 
 namespace hone {
@@ -23,9 +24,8 @@ constexpr std::array kHandled = {"use_rslora",     "use_dora",          "inferen
                                  "fan_in_fan_out", "init_lora_weights", "ensure_weight_tying",
                                  "eva_config",     "runtime_config"};
 // These change the arithmetic, some without a tensor of their own to give them away.
-constexpr std::array kRefused = {"rank_pattern",      "alpha_pattern",
-                                 "layer_replication", "alora_invocation_tokens",
-                                 "target_parameters", "trainable_token_indices"};
+constexpr std::array kRefused = {"rank_pattern", "alpha_pattern", "layer_replication",
+                                 "alora_invocation_tokens", "trainable_token_indices"};
 // The other ways to start an adapter also change the base weights.
 constexpr std::array kPlainStarts = {"gaussian", "eva", "orthogonal"};
 
@@ -43,6 +43,12 @@ absl::Status CheckFields(const Json& json) {
   for (const auto& [key, value] : json.items()) {
     if (!IsUnsupported(key, value)) continue;
     return BadInput("hone cannot apply an adapter that sets ", Printable(key));
+  }
+  for (const Json& name : Member(json, "target_parameters")) {
+    const std::string text = name.is_string() ? name.get<std::string>() : "";
+    if (text.ends_with("gate_up_proj") || text.ends_with("down_proj")) continue;
+    return BadInput("hone cannot apply an adapter that sets target_parameters, but for the ",
+                    "experts' gate_up_proj and down_proj");
   }
   const Json& start = Member(json, "init_lora_weights");
   if (!start.is_string() || std::ranges::count(kPlainStarts, start.get<std::string>()) > 0) {
@@ -117,6 +123,22 @@ std::set<std::string> ShortestNames(const std::set<std::string>& modules, const 
   return names;
 }
 
+void AddTargets(const AdapterLayout& layout, const ModelConfig& model, Json& config) {
+  std::set<std::string> linear = layout.adapted;
+  std::erase_if(linear, IsExperts);
+  // PEFT takes the last names of an MLP's projections to mean those of any experts too.
+  config["target_modules"] = ShortestNames(linear, [&](const std::string& name) {
+    const bool of_mlp = name == "gate_proj" || name == "up_proj" || name == "down_proj";
+    return model.experts && of_mlp ? ModuleNames(model) : ModulesEndingIn(name, model);
+  });
+  for (const std::string& module : layout.adapted) {
+    if (!IsExperts(module)) continue;
+    for (const char* stack : {".gate_up_proj", ".down_proj"}) {
+      config["target_parameters"].push_back(module + stack);
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<TensorIndex> ReadTrainedIndex(const fs::path& folder) {
@@ -136,12 +158,17 @@ absl::StatusOr<TensorIndex> ReadTrainedIndex(const fs::path& folder) {
   return ReadCheckpointIndex(folder);
 }
 
+absl::StatusOr<TensorIndex> ReadAdapterIndex(const fs::path& folder, const ModelConfig& model) {
+  HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadSafetensorsHeader(folder / kAdapterWeights));
+  return WithModelPrefix(std::move(index), model, kPeftPrefix);
+}
+
 absl::StatusOr<AdapterLayout> ReadAdapterLayout(const fs::path& folder, const ModelConfig& model) {
   HONE_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(folder / kAdapterConfig));
   absl::StatusOr<AdapterLayout> layout = ReadFields(json, model);
   HONE_RETURN_IF_ERROR(WithContext(layout.status(), (folder / kAdapterConfig).string()));
-  HONE_ASSIGN_OR_RETURN(const TensorIndex index, ReadSafetensorsHeader(folder / kAdapterWeights));
-  for (const auto& [module, shape] : Projections(model)) {
+  HONE_ASSIGN_OR_RETURN(const TensorIndex index, ReadAdapterIndex(folder, model));
+  for (const std::string& module : AdaptableModules(model)) {
     if (index.contains(LoraTensorName(module, 'A')) ||
         index.contains(LoraTensorName(module, 'B'))) {
       layout->adapted.insert(module);
@@ -157,14 +184,13 @@ std::string AdapterConfigText(const AdapterLayout& layout, const ModelConfig& mo
   const auto picks = [&](const std::string& name) { return ModulesEndingIn(name, model); };
   // PEFT and vLLM declare alpha an integer.
   const bool whole = layout.alpha == std::floor(layout.alpha);
-  const Json config = {
+  Json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
       {"base_model_name_or_path", base_name},
       {"revision", revision.empty() ? Json() : Json(revision)},
       {"r", layout.rank},
       {"lora_alpha", whole ? Json(std::llround(layout.alpha)) : Json(layout.alpha)},
-      {"target_modules", ShortestNames(layout.adapted, picks)},
       {"lora_dropout", layout.dropout},
       {"bias", layout.bias},
       {"use_rslora", layout.rslora},
@@ -172,6 +198,7 @@ std::string AdapterConfigText(const AdapterLayout& layout, const ModelConfig& mo
       {"modules_to_save", layout.saved.empty() ? Json() : Json(ShortestNames(layout.saved, picks))},
       {"fan_in_fan_out", false},
       {"inference_mode", true}};
+  AddTargets(layout, model, config);
   return config.dump(2) + "\n";
 }
 

@@ -18,6 +18,10 @@ inline constexpr char kBareWeights[] = "masters.safetensors";
 // The tensors of an adapter, of a model, or of a checkpoint that has them bare, perhaps in pieces.
 absl::StatusOr<TensorIndex> ReadTrainedIndex(const std::filesystem::path& folder);
 
+// An adapter's tensors, under the names that they have on this model.
+absl::StatusOr<TensorIndex> ReadAdapterIndex(const std::filesystem::path& folder,
+                                             const ModelConfig& model);
+
 // Refuses a field or a tensor that hone would not apply as PEFT does, and one that does not fit
 // the model. The file may lack trained biases, which are then the model's.
 absl::StatusOr<AdapterLayout> ReadAdapterLayout(const std::filesystem::path& folder,

@@ -123,20 +123,49 @@ RopeConfig Yarn(const std::vector<float>& periods, double theta, const Json& par
   return rope;
 }
 
+// Frequencies go to time, row and column in turn, until the row's and the column's sections are
+// full.
+absl::StatusOr<std::vector<int64_t>> Axes(const Json& parameters, int64_t frequencies) {
+  Json sections = Member(parameters, "mrope_section");
+  if (sections.is_null()) sections = {11U, 11U, 10U};
+  if (!sections.is_array() || sections.size() != 3 ||
+      !std::ranges::all_of(sections, &Json::is_number_unsigned)) {
+    return BadInput("mrope_section must be three whole numbers");
+  }
+  std::vector<int64_t> axes;
+  for (int64_t i = 0; i < frequencies; ++i) axes.push_back(sections[i % 3] > i / 3 ? i % 3 : 0);
+  return axes;
+}
+
 }  // namespace
 
-absl::StatusOr<RopeConfig> ReadRopeConfig(const Json& config, int64_t head_dim) {
+absl::StatusOr<double> ReadScoreGain(const Json& config) {
   HONE_ASSIGN_OR_RETURN(const Json parameters, GatherParameters(config));
   ConfigFields fields(parameters);
-  if (fields.Positive("partial_rotary_factor", 1) != 1) {
-    return BadInput("a partial_rotary_factor other than 1 is not supported");
+  if (fields.Text("rope_type", "default") == "default") return 1;
+  const double factor = fields.Positive("factor", 1);
+  const double scale = NonZeroOr(parameters, "mscale_all_dim", 0, fields);
+  HONE_RETURN_IF_ERROR(WithContext(fields.status(), "RoPE"));
+  return factor <= 1 ? 1 : std::pow(0.1 * scale * std::log(factor) + 1, 2);
+}
+
+absl::StatusOr<RopeConfig> ReadRopeConfig(const Json& config, int64_t head_dim, bool multimodal) {
+  HONE_ASSIGN_OR_RETURN(const Json parameters, GatherParameters(config));
+  ConfigFields fields(parameters);
+  const double share = fields.Positive("partial_rotary_factor", multimodal ? 0.25 : 1);
+  if (share != 1 && !multimodal) {
+    return BadInput("a partial_rotary_factor other than 1 is not supported for this family");
+  }
+  const auto rotated = static_cast<int64_t>(static_cast<double>(head_dim) * std::min(share, 2.0));
+  if (rotated == 0 || rotated > head_dim || rotated % 2 != 0) {
+    return BadInput("partial_rotary_factor must take an even number of a head's values");
   }
   if (!fields.Has("rope_theta")) {
     std::fputs("warning: config.json has no rope_theta; using 10000, as transformers does\n",
                stderr);
   }
   const double theta = fields.Positive("rope_theta", 10000);
-  const std::vector<float> periods = Periods(theta, head_dim);
+  const std::vector<float> periods = Periods(theta, rotated);
 
   const std::string type = fields.Text("rope_type", "default");
   RopeConfig rope;
@@ -155,6 +184,9 @@ absl::StatusOr<RopeConfig> ReadRopeConfig(const Json& config, int64_t head_dim) 
   HONE_RETURN_IF_ERROR(WithContext(fields.status(), "RoPE"));
   if (!std::ranges::all_of(rope.inverse_frequencies, [](float f) { return std::isfinite(f); })) {
     return BadInput("the RoPE parameters give frequencies that are not finite");
+  }
+  if (multimodal) {
+    HONE_ASSIGN_OR_RETURN(rope.axes, Axes(parameters, rotated / 2));
   }
   return rope;
 }

@@ -9,6 +9,11 @@
 
 namespace hone {
 
-absl::StatusOr<RopeConfig> ReadRopeConfig(const Json& config, int64_t head_dim);
+// `multimodal` is for Qwen3.5, which turns a part of each head, by three kinds of position.
+absl::StatusOr<RopeConfig> ReadRopeConfig(const Json& config, int64_t head_dim,
+                                          bool multimodal = false);
+
+// What latent attention multiplies its scores by when RoPE is scaled.
+absl::StatusOr<double> ReadScoreGain(const Json& config);
 
 }  // namespace hone

@@ -4,6 +4,7 @@
 
 #include "common/base/json.h"
 #include "common/base/status.h"
+#include "common/hub/block_configs.h"
 
 namespace hone {
 
@@ -20,11 +21,13 @@ absl::StatusOr<std::vector<int32_t>> ReadStopTokens(const std::filesystem::path&
     if (std::error_code error; !exists(file, error)) continue;
     HONE_ASSIGN_OR_RETURN(const Json config, ReadJsonObject(file));
     // A null iterates as no values, and a number as one.
-    for (const Json& id : Member(config, "eos_token_id")) {
-      if (!id.is_number_integer()) {
-        return BadInput(file.string(), ": eos_token_id must be a token id or a list of them");
+    for (const Json* section : {&config, &TextConfig(config)}) {
+      for (const Json& id : Member(*section, "eos_token_id")) {
+        if (!id.is_number_integer()) {
+          return BadInput(file.string(), ": eos_token_id must be a token id or a list of them");
+        }
+        add(id.get<int64_t>());
       }
-      add(id.get<int64_t>());
     }
   }
   return std::vector<int32_t>(ids.begin(), ids.end());

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "common/kernels/grouped_matrix.h"
 #include "common/kernels/layouts.h"
 #include "common/kernels/matrix.h"
 
@@ -24,6 +25,7 @@ struct Weight {
 struct RmsNorm {
   Weight weight;
   float epsilon = 0;
+  float offset = 0;  // it multiplies by offset + weight
 };
 
 struct Normed {
@@ -32,9 +34,10 @@ struct Normed {
 };
 
 struct Qkv {
-  Tensor q;  // [tokens, heads, dim]
-  Tensor k;  // [tokens, kv_heads, dim]
-  Tensor v;  // [tokens, kv_heads, dim]
+  Tensor q;     // [tokens, heads, dim]
+  Tensor k;     // [tokens, kv_heads, dim]
+  Tensor v;     // [tokens, kv_heads, dim]
+  Tensor gate;  // as q, of a gated layout; attention ignores it
 };
 
 struct HeadLayout {
@@ -43,10 +46,12 @@ struct HeadLayout {
   int64_t dim = 0;
   RmsNorm q_norm;  // per head, before RoPE, if its weight is defined
   RmsNorm k_norm;
+  bool gated = false;  // each head of q is followed by as many values of its gate
 };
 
+// It turns the first values of a head, which may be fewer than all.
 struct Rotation {
-  Tensor cos;  // [tokens, dim / 2], fp32
+  Tensor cos;  // [tokens, rotated / 2], fp32
   Tensor sin;
 };
 
@@ -89,6 +94,36 @@ class ReplayableAttention : public PagedAttention {
  public:
   // For queries of that many rows. Those past the groups' get zeros.
   virtual void Plan(std::span<const PagedGroup> groups, int32_t rows) = 0;
+};
+
+// Gated DeltaNet. Its input is [tokens, q | k | v | z | b | a], and q, k and v are its channels.
+struct DeltaLayout {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+  Weight convolution;  // [channels, 1, width]
+  Weight decay_log;    // [value_heads]
+  Weight step_bias;
+
+  int64_t values() const { return value_heads * value_dim; }
+  int64_t channels() const { return 2 * key_heads * key_dim + values(); }
+  int64_t history() const { return convolution.value.size(2) - 1; }
+};
+
+// What a recurrent layer has made of all the tokens so far. It cannot be taken back to an earlier
+// one.
+struct RecurrentState {
+  Tensor matrices;  // [slots, value_heads, key_dim, value_dim], fp32
+  Tensor history;   // [slots, width - 1, channels]: the convolution's last inputs
+};
+
+// For each segment, extension or decoded row: where its recurrent state starts, and where it is
+// left. Both are int64. No slot is written twice, or written and also read by another, but for
+// the padding's.
+struct StateSlots {
+  Tensor from;  // undefined for segments, which start from their parents' ends, or from zero
+  Tensor to;
 };
 
 // Records the work that a function queues on the device, to queue it again with one call. Its
@@ -153,6 +188,8 @@ class Kernels {
   virtual std::unique_ptr<Matrix> FreezeMatrix(Tensor weight) const = 0;
   // Either of those, for a decoder layer. It may be quantized, or have room to be stacked.
   virtual std::unique_ptr<Matrix> LayerMatrix(Tensor weight, bool frozen) const = 0;
+  // weights: [experts, rows, columns].
+  virtual std::unique_ptr<GroupedMatrix> GroupMatrices(Tensor weights, GroupedUse use) const = 0;
   // weight [rows, columns] in NF4 with double quantization, as bitsandbytes makes it.
   virtual Nf4Weight Quantize(const Tensor& weight) const = 0;
   // Those modules, one above another, for inputs of that type.
@@ -170,7 +207,7 @@ class Kernels {
   virtual Tensor AddRmsNormBackward(const Tensor& grad_normed, const Tensor& grad_sum,
                                     const Tensor& sum, const RmsNorm& norm) const = 0;
 
-  // Splits fused [tokens, (heads + 2 * kv_heads) * dim], and norms and rotates q and k.
+  // Splits fused [tokens, q | k | v], and norms and rotates q and k.
   virtual Qkv SplitQkv(const Projected& fused, const HeadLayout& layout,
                        const Rotation& rotation) const = 0;
   virtual Tensor SplitQkvBackward(const Qkv& grad, const Projected& fused, const HeadLayout& layout,
@@ -197,6 +234,11 @@ class Kernels {
                                const Rotation& rotation, const Tensor& slots,
                                const KvPages& cache) const = 0;
 
+  // One token of each sequence: [rows, value_heads, value_dim]. reference/delta_chunks.h takes
+  // many.
+  virtual Tensor DeltaStep(const Tensor& input, const DeltaLayout& layout,
+                           const RecurrentState& state, const StateSlots& slots) const = 0;
+
   // logits: [tokens, vocab], fp32. targets: [tokens], int64. Given a type, it also makes the slope,
   // and may overwrite the logits.
   virtual TokenScores ScoreTokens(const Tensor& logits, const Tensor& targets, float temperature,
@@ -217,6 +259,18 @@ class Kernels {
   virtual void AdamW8Bit(const AdamWState& state, const MomentScales& scales,
                          const AdamWStep& step) const = 0;
 };
+
+// The whole output in its own type, for a reader that is none of those kernels. It uses up `y`.
+inline Tensor Settled(const Kernels& kernels, const Projected& y) {
+  if (y.bias.defined()) y.value.add_(y.bias);
+  int64_t first_rank = 0;
+  for (const auto& [first_output, b] : y.modules) {
+    kernels.MatMul(y.low_rank.narrow(1, first_rank, b.size(1)), b.t(),
+                   y.value.narrow(1, first_output, b.size(0)), {y.scale, true});
+    first_rank += b.size(1);
+  }
+  return y.value;
+}
 
 // Host memory that the device can copy to or from while the host goes on.
 inline Tensor StagingBuffer(int64_t size, at::ScalarType type, at::Device device) {

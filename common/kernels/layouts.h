@@ -17,6 +17,9 @@ struct PackedSegment {
 
 inline constexpr int32_t kPageTokens = 16;
 
+// How many tokens of Gated DeltaNet are solved together. Any number gives the same result.
+constexpr int32_t DeltaChunkTokens(bool gpu) { return gpu ? 64 : 32; }
+
 template <typename T>
 constexpr T CeilDiv(T count, T size) {
   return (count + size - 1) / size;
@@ -30,6 +33,7 @@ constexpr int32_t PagesFor(int32_t tokens) { return CeilDiv(tokens, kPageTokens)
 struct PagedTokens {
   std::vector<int32_t> pages;
   int32_t length = 0;
+  int32_t state = -1;  // in a model with recurrent layers: the slot of their state after them
 
   int64_t Slot(int32_t token) const {
     return int64_t{pages[token / kPageTokens]} * kPageTokens + token % kPageTokens;

@@ -23,8 +23,9 @@ absl::StatusOr<AdaptedModel> LoadAdapted(std::shared_ptr<const Decoder> frozen,
 
 TensorSource WithHead(TensorSource base, const ModelConfig& model) {
   if (!model.tied_embeddings) return base;
-  return [base = std::move(base)](const std::string& name, at::IntArrayRef shape) {
-    return base(name == kHeadName ? kEmbeddingName : name, shape);
+  return [base = std::move(base), embedding = EmbeddingName(model)](const std::string& name,
+                                                                    at::IntArrayRef shape) {
+    return base(name == kHeadName ? embedding : name, shape);
   };
 }
 

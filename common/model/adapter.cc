@@ -26,22 +26,45 @@ AdapterSite PlanSite(const FusedModules& fused, const AdapterConfig& config,
   return site;
 }
 
+absl::StatusOr<std::vector<ExpertLora>> LoadExperts(const ModelConfig& model, int64_t layer,
+                                                    const AdapterConfig& config,
+                                                    const WeightLoader& loader) {
+  std::vector<ExpertLora> experts;
+  if (layer >= model.layers || !model.HasExperts(layer) ||
+      (config.adapts && !config.adapts(ExpertsModule(model, layer)))) {
+    return experts;
+  }
+  for (const Stack& stack : ExpertStacks(model, layer)) {
+    HONE_ASSIGN_OR_RETURN(
+        const std::vector<Weight> both,
+        loader.LoadLayer(ExpertLoraStacks(stack.parts[0].name, stack.Shape(), config.rank), layer));
+    experts.emplace_back(*loader.backend.kernels, both[0], both[1], config.rank, config.scale,
+                         loader.shards != nullptr);
+  }
+  return experts;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
                                                        const AdapterConfig& config,
                                                        const WeightLoader& loader) {
   auto adapter = std::make_unique<Adapter>();
-  adapter->layers_.resize(model.layers);
+  adapter->layers_.resize(model.stages());
   adapter->hollow_ = loader.shards != nullptr;
   const bool plain = !config.dora && loader.backend.kernels->FinishesProjections(config.rank);
-  for (int64_t layer = 0; layer < model.layers; ++layer) {
+  for (int64_t layer = 0; layer < model.stages(); ++layer) {
+    HONE_ASSIGN_OR_RETURN(adapter->experts_.emplace_back(),
+                          LoadExperts(model, layer, config, loader));
+    for (const ExpertLora& lora : adapter->experts_.back())
+      adapter->recordable_ &= !adapter->hollow_ && !lora.waits();
     auto& sites = adapter->layers_[layer];
     const auto fused = LayerModules(model, layer);
     std::vector<Stack> stacks;
     for (size_t i = 0; i < sites.size(); ++i) sites[i] = PlanSite(fused[i], config, stacks);
 
-    HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights, loader.LoadLayer(stacks, layer));
+    HONE_ASSIGN_OR_RETURN(const std::vector<Weight> weights,
+                          loader.LoadLayer(stacks, layer < model.layers ? layer : kOuterLayer));
     auto weight = weights.begin();
     for (size_t i = 0; i < sites.size(); ++i) {
       AdapterSite& site = sites[i];
@@ -64,10 +87,16 @@ absl::StatusOr<std::unique_ptr<Adapter>> Adapter::Load(const ModelConfig& model,
   return adapter;
 }
 
+bool Adapter::Adapts(int64_t layer) const {
+  return std::ranges::any_of(layers_[layer],
+                             [](const AdapterSite& site) { return !site.modules.empty(); });
+}
+
 void Adapter::Attach(const BaseMatrices& base, std::optional<StackSide> side) {
   for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
     for (int index = 0; index < kSiteCount; ++index) {
       AdapterSite& site = layers_[layer][index];
+      if (site.modules.empty()) continue;
       const std::shared_ptr<const Matrix> matrix = base(layer, static_cast<Site>(index));
       if (site.dora) site.dora->Attach(matrix);
       if (side && site.a_value.defined()) site.stacked = matrix->Stack(site.a_value.size(0), *side);
@@ -85,6 +114,7 @@ void Adapter::Refresh() const {
 }
 
 void Adapter::RefreshLayer(int64_t layer) const {
+  for (const ExpertLora& lora : experts_[layer]) lora.Refresh();
   for (const AdapterSite& site : layers_[layer]) {
     if (site.dora) site.dora->Refresh();
   }

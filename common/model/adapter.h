@@ -8,6 +8,7 @@
 
 #include "common/model/dora.h"
 #include "common/model/dropout.h"
+#include "common/model/expert_lora.h"
 #include "common/model/parameters.h"
 
 namespace hone {
@@ -50,6 +51,12 @@ class Adapter {
 
   const AdapterSite& site(int64_t layer, Site site) const { return layers_[layer][site]; }
 
+  // One for each of ExpertStacks, or none.
+  std::span<const ExpertLora> experts(int64_t layer) const { return experts_[layer]; }
+  bool Adapts(int64_t layer) const;
+  // See Block::recordable.
+  bool recordable() const { return recordable_; }
+
   using BaseMatrices = std::function<std::shared_ptr<const Matrix>(int64_t layer, Site site)>;
   // Ties it to one base, which DoRA needs. Each A is also copied beside its base matrix, where that
   // has room, so that one product serves both. Below suits training, and above sampling. A
@@ -64,7 +71,9 @@ class Adapter {
 
  private:
   std::vector<std::array<AdapterSite, kSiteCount>> layers_;
+  std::vector<std::vector<ExpertLora>> experts_;
   bool hollow_ = false;
+  bool recordable_ = true;
   std::vector<Tensor> stacked_from_;
   std::vector<Tensor> stacked_to_;
 };

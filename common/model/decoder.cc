@@ -1,9 +1,21 @@
 #include "common/model/decoder.h"
 
+#include <algorithm>
+
 #include "common/base/progress.h"
 #include "common/base/status.h"
 
 namespace hone {
+namespace {
+
+const Adapter* AdapterAt(const Pass& pass, int64_t row) {
+  for (const AdapterRows& range : pass.adapters) {
+    if (range.begin <= row && row < range.end) return range.adapter;
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 Normed LmHead::Norm(const Stream& stream, const Tensor& rows) const {
   const auto select = [&](const Tensor& x) {
@@ -56,10 +68,12 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Load(const ModelConfig& config
     target = std::make_shared<Projection>(loader.Project(std::move(weight)));
   };
   project(weights[0], decoder->embedding_);
-  if (weights[1].value.defined()) head.norm_ = {weights[1], config.norm_epsilon};
+  if (weights[1].value.defined())
+    head.norm_ = {weights[1], config.norm_epsilon, config.norm_offset};
   project(weights[2], head.projection_);
   if (config.tied_embeddings) head.projection_ = decoder->embedding_;
 
+  if (config.sees()) HONE_RETURN_IF_ERROR(decoder->tower_.Load(config, loader));
   decoder->layers_.resize(config.layers);
   for (int64_t index = 0; index < config.layers; ++index) {
     HONE_ASSIGN_OR_RETURN(decoder->layers_[index],
@@ -76,27 +90,67 @@ Pass Decoder::BeginPass(const std::vector<int64_t>& tokens, const std::vector<in
 }
 
 Pass Decoder::BeginPass(Tensor tokens, const Tensor& positions, const Adapter* adapter) const {
-  const Tensor angles = at::outer(positions, inverse_frequencies_);
-  Pass pass = {.tokens = std::move(tokens), .rotation = {angles.cos(), angles.sin()}};
-  if (const float factor = config_.rope.attention_factor; factor != 1) {
-    pass.rotation.cos.mul_(factor);
-    pass.rotation.sin.mul_(factor);
-  }
+  Pass pass = {.tokens = std::move(tokens),
+               .rotation = RotationBy(at::outer(positions, inverse_frequencies_))};
   if (adapter != nullptr) pass.adapters = {{0, positions.size(0), adapter}};
   return pass;
 }
 
+Rotation Decoder::RotationBy(const Tensor& angles) const {
+  const float factor = config_.rope.attention_factor;
+  if (factor == 1) return {angles.cos(), angles.sin()};
+  return {angles.cos().mul_(factor), angles.sin().mul_(factor)};
+}
+
+void Decoder::AddImage(int64_t first_row, int64_t position, Tensor pixels, Pass& pass) const {
+  const auto [rows, columns] =
+      tower_.GridOf(pass.images.emplace_back(first_row, std::move(pixels)));
+  const Tensor token = at::arange(rows * columns, pass.tokens.options());
+  const Tensor axes =
+      at::stack({at::zeros_like(token), token.div(columns, "floor"), token % columns}, 1) +
+      position;
+  const Rotation own = RotationBy(
+      axes.index_select(1, ToDevice(config_.rope.axes, backend_.device)) * inverse_frequencies_);
+  pass.rotation.cos.narrow(0, first_row, rows * columns).copy_(own.cos);
+  pass.rotation.sin.narrow(0, first_row, rows * columns).copy_(own.sin);
+}
+
+void Decoder::PlanPacked(std::span<const PackedSegment> segments, Pass& pass) const {
+  pass.segments = segments;
+  if (!config_.latent) pass.packed = backend_.kernels->PlanPacked(segments, attention_shape());
+}
+
+bool Decoder::recordable() const { return std::ranges::all_of(layers_, &DecoderLayer::recordable); }
+
 void Decoder::Carry(Adapter& adapter, std::optional<StackSide> side) const {
-  adapter.Attach([this](int64_t layer, Site site) { return layers_[layer].linear(site).base(); },
-                 side);
+  const auto base = [this](int64_t stage, Site site) {
+    const int64_t block = stage - config_.layers;
+    return (block < 0 ? layers_[stage].linear(site) : tower_.linear(block, site)).base();
+  };
+  adapter.Attach(base, side);
 }
 
 Stream Decoder::Embed(const Pass& pass) const {
-  return {.residual = embedding_->matrix->Rows(pass.tokens)};
+  const Tensor rows = embedding_->matrix->Rows(pass.tokens);
+  for (const PassImage& image : pass.images) {
+    const Tensor seen = tower_.Forward(image, AdapterAt(pass, image.first_row));
+    rows.narrow(0, image.first_row, seen.size(0)).copy_(seen);
+  }
+  return {.residual = rows};
+}
+
+bool Decoder::TrainsInputs(const Pass& pass) const {
+  return embedding_->grad.defined() || (!pass.images.empty() && tower_.Trains(AdapterAt(pass, 0)));
 }
 
 void Decoder::EmbedBackward(const Tensor& grad, const Pass& pass) const {
-  embedding_->grad.index_add_(0, pass.tokens, grad.to(at::kFloat));
+  for (const PassImage& image : pass.images) {
+    const auto [rows, columns] = tower_.GridOf(image);
+    const Tensor own = grad.narrow(0, image.first_row, rows * columns);
+    if (!image.inputs.empty()) tower_.Backward(own, image, AdapterAt(pass, image.first_row));
+    own.zero_();
+  }
+  if (embedding_->grad.defined()) embedding_->grad.index_add_(0, pass.tokens, grad.to(at::kFloat));
 }
 
 Stream Decoder::Infer(const Pass& pass) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/model/decoder_layer.h"
+#include "common/model/vision_tower.h"
 
 namespace hone {
 
@@ -46,13 +47,20 @@ class Decoder {
 
   const ModelConfig& config() const { return config_; }
   const Backend& backend() const { return backend_; }
-  bool trains_embedding() const { return embedding_->grad.defined(); }
+  // Whether EmbedBackward has anything to do.
+  bool TrainsInputs(const Pass& pass) const;
 
   // A pass with no attention planned yet. `adapter` may be null.
   Pass BeginPass(const std::vector<int64_t>& tokens, const std::vector<int64_t>& positions,
                  const Adapter* adapter) const;
   // The same from int64 tensors on the device.
   Pass BeginPass(Tensor tokens, const Tensor& positions, const Adapter* adapter) const;
+  // `position` is that of its tokens in time. This gives them their rows and columns too.
+  void AddImage(int64_t first_row, int64_t position, Tensor pixels, Pass& pass) const;
+  // `segments` must outlive the pass.
+  void PlanPacked(std::span<const PackedSegment> segments, Pass& pass) const;
+  // See Block::recordable.
+  bool recordable() const;
   AttentionShape attention_shape() const {
     return {config_.heads, config_.kv_heads, config_.head_dim, backend_.device};
   }
@@ -60,6 +68,7 @@ class Decoder {
   void Carry(Adapter& adapter, std::optional<StackSide> side) const;
 
   Stream Embed(const Pass& pass) const;
+  // It uses up `grad`.
   void EmbedBackward(const Tensor& grad, const Pass& pass) const;
   const std::vector<DecoderLayer>& layers() const { return layers_; }
   const LmHead& head() const { return head_; }
@@ -68,10 +77,13 @@ class Decoder {
   Stream Infer(const Pass& pass) const;
 
  private:
+  Rotation RotationBy(const Tensor& angles) const;
+
   ModelConfig config_;
   Backend backend_;
   Tensor inverse_frequencies_;
   std::shared_ptr<Projection> embedding_;
+  VisionTower tower_;  // loaded only if the model sees
   std::vector<DecoderLayer> layers_;
   LmHead head_;
 };

@@ -1,33 +1,21 @@
-// One pre-norm layer: grouped-query attention, then a SwiGLU MLP.
+// One pre-norm layer: a block that mixes tokens, then an MLP or experts.
 #pragma once
 
 #include <array>
 
-#include "common/model/linear.h"
-#include "common/model/pass.h"
+#include "common/model/block.h"
 
 namespace hone {
-
-// The parts of a layer whose activations are let go, and computed again for the backward pass.
-struct Recomputed {
-  bool norms = false;
-  bool attention_inputs = false;
-  bool attention = false;
-  bool mlp = false;
-  bool middle = false;  // the stream between the two halves; it needs `norms`
-};
 
 class DecoderLayer {
  public:
   // What Backward needs from Forward.
   struct Saved {
-    std::array<Linear::Saved, kSiteCount> linears;
+    SavedLinears linears;
     Tensor before_attention;
-    Projected fused_qkv;
-    Qkv qkv;
-    Attended attended;
+    std::unique_ptr<BlockSaved> mixer;
     Tensor before_mlp;
-    Projected gate_up;
+    std::unique_ptr<BlockSaved> mlp;
 
     void Forget(const Recomputed& parts);
     // All that it holds but weights. Some share their memory.
@@ -44,20 +32,22 @@ class DecoderLayer {
   void Recall(const Pass& pass, Saved& saved) const;
   // From the gradient of the stream after this layer to that before it. Without `need_input`, it
   // may give none.
-  Tensor Backward(const Tensor& grad, const Pass& pass, const Saved& saved, bool need_input) const;
+  Tensor Backward(const Tensor& grad, const Pass& pass, Saved saved, bool need_input) const;
 
   const Linear& linear(Site site) const { return linears_[site]; }
-  LayerState AllocateState(int64_t pages, bool fp8) const;
+  LayerState AllocateState(const StateSizes& sizes) const { return mixer_->AllocateState(sizes); }
+  bool recordable() const { return mixer_->recordable() && mlp_->recordable(); }
 
  private:
-  Tensor Attend(const Pass& pass, Saved& saved) const;
+  absl::Status LoadWeights(const ModelConfig& config, int64_t index, const WeightLoader& loader);
 
-  Backend backend_;
-  int64_t index_ = 0;
+  const Kernels* kernels_ = nullptr;
+  std::array<Weight, kLooseCount> loose_;
+  std::array<Linear, kSiteCount> linears_;
   RmsNorm attention_norm_;
   RmsNorm mlp_norm_;
-  HeadLayout heads_;
-  std::array<Linear, kSiteCount> linears_;
+  std::shared_ptr<const Block> mixer_;
+  std::shared_ptr<const Block> mlp_;
 };
 
 }  // namespace hone

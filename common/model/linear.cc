@@ -69,7 +69,9 @@ const AdapterSite* Linear::Deferred(std::span<const AdapterRows> adapters, int64
 }
 
 Tensor Linear::Mask(const Dropout& dropout, const Tensor& x) const {
-  return dropout.Mask(layer_ * kSiteCount + site_, x.size(1));
+  // Every model has the first four sites. A resumed run needs their masks to stay as they are.
+  const int64_t key = site_ < 4 ? layer_ * 4 + site_ : -(layer_ * kSiteCount + site_);
+  return dropout.Mask(key, x.size(1));
 }
 
 // With DoRA and dropout, y = W * (x - dropped) + gain * (W + scale * B * A) * dropped.

@@ -95,15 +95,17 @@ FlatParameters NewFlat(const WeightLoader& loader, int64_t size, bool exact) {
 }
 
 // The buffers that the model's weights and gradients are views of.
-Weight WholeOf(const WeightLoader& loader, const FlatParameters& flat, int64_t layer) {
+Weight WholeOf(const WeightLoader& loader, const FlatParameters& flat, int64_t layer,
+               int expert_parts) {
   if (loader.shards == nullptr) return {flat.value, flat.grad};
   const auto hollow = [&](const Tensor& part) {
-    return part.defined() ? HollowTensor(part.numel() * loader.shards->count,
+    return part.defined() ? HollowTensor(part.numel() * loader.shards->count / expert_parts,
                                          part.options().device(loader.backend.device))
                           : part;
   };
   const Weight whole = {hollow(flat.value), hollow(flat.grad)};
-  loader.shards->loaded.push_back({layer, flat.value, {{whole.value}}, flat.grad, whole.grad});
+  loader.shards->loaded.push_back(
+      {layer, flat.value, {{whole.value}}, flat.grad, whole.grad, expert_parts > 1});
   return whole;
 }
 
@@ -116,7 +118,9 @@ absl::Status LoadFlat(const WeightLoader& loader, std::span<const Stack> stacks,
   for (const size_t i : chosen) size += RoundUp(SizeOf(stacks[i]), alignment);
   if (size == 0) return absl::OkStatus();
   FlatParameters flat = NewFlat(loader, size, exact);
-  const Weight whole = WholeOf(loader, flat, layer);
+  const int expert_parts =
+      loader.shards != nullptr && stacks[chosen[0]].experts ? loader.shards->expert_parts : 1;
+  const Weight whole = WholeOf(loader, flat, layer, expert_parts);
 
   Parameters unlisted;
   Parameters& all = loader.trainable != nullptr ? *loader.trainable : unlisted;
@@ -128,9 +132,11 @@ absl::Status LoadFlat(const WeightLoader& loader, std::span<const Stack> stacks,
     HONE_RETURN_IF_ERROR(FillFlat(loader, stack, offset, shift, flat));
     if (!all.sharded) Carve(loader, flat.master, offset, stack, all.masters);
     const bool use_master = !all.sharded && stack.exact && all.master_type == at::kFloat;
+    Stack used = stack;
+    used.parts[0].rows /= expert_parts;
     weights[i].value =
-        Carve(loader, use_master ? flat.master : whole.value, offset, stack, all.values);
-    if (whole.grad.defined()) weights[i].grad = Carve(loader, whole.grad, offset, stack, all.grads);
+        Carve(loader, use_master ? flat.master : whole.value, offset, used, all.values);
+    if (whole.grad.defined()) weights[i].grad = Carve(loader, whole.grad, offset, used, all.grads);
     offset += RoundUp(SizeOf(stack), alignment);
     shift += RoundUp(SizeOf(stack), alignment) - RoundUp(SizeOf(stack), kStackAlignment);
   }
@@ -152,6 +158,24 @@ absl::StatusOr<std::vector<Weight>> LoadFlats(const WeightLoader& loader,
       }
     }
     HONE_RETURN_IF_ERROR(LoadFlat(loader, stacks, chosen, exact, layer, weights));
+  }
+  return weights;
+}
+
+// The stacks that are never trained stay out of the optimizer's buffers. A frozen copy of a trained
+// model is sharded in the same way.
+absl::StatusOr<std::vector<Weight>> LoadApart(WeightLoader loader, std::span<const Stack> stacks,
+                                              int64_t layer) {
+  std::vector<Stack> trained(stacks.size());
+  std::vector<Stack> frozen(stacks.size());
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    ((stacks[i].frozen ? frozen : trained)[i] = stacks[i]).frozen = false;
+  }
+  HONE_ASSIGN_OR_RETURN(std::vector<Weight> weights, loader.LoadLayer(trained, layer));
+  loader.trainable = nullptr;
+  HONE_ASSIGN_OR_RETURN(const std::vector<Weight> fixed, loader.LoadLayer(frozen, layer));
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    if (stacks[i].frozen) weights[i] = fixed[i];
   }
   return weights;
 }
@@ -194,6 +218,10 @@ int64_t Parameters::Bytes() const {
 
 absl::StatusOr<std::vector<Weight>> WeightLoader::LoadLayer(std::span<const Stack> stacks,
                                                             int64_t layer) const {
+  if ((trainable != nullptr || shards != nullptr) && replacements == nullptr &&
+      std::ranges::any_of(stacks, &Stack::frozen)) {
+    return LoadApart(*this, stacks, layer);
+  }
   if (trainable != nullptr || shards != nullptr) return LoadFlats(*this, stacks, layer);
   std::vector<Weight> weights(stacks.size());
   for (size_t i = 0; i < stacks.size(); ++i) {

@@ -25,12 +25,13 @@ TensorSource RandomModel(const Backend& backend, uint64_t seed) {
   };
 }
 
-TensorSource FreshAdapter(uint64_t seed, AdapterInit init) {
-  return [seed, init](const std::string& name, at::IntArrayRef shape) -> Tensor {
+TensorSource FreshAdapter(uint64_t seed, AdapterInit init, int64_t rank) {
+  return [seed, init, rank](const std::string& name, at::IntArrayRef shape) -> Tensor {
     const bool b = absl::StrContains(name, ".lora_B.");
     if (shape.size() == 1 || (b && init != AdapterInit::kUniformBoth)) return at::zeros(shape);
     if (init == AdapterInit::kGaussianA) {
-      return at::empty(shape).normal_(0, 1.0 / shape[0], GeneratorFor(name, seed, at::kCPU));
+      return at::empty(shape).normal_(0, 1.0 / (rank > 0 ? rank : shape[0]),
+                                      GeneratorFor(name, seed, at::kCPU));
     }
     const double bound = 1 / std::sqrt(shape[1]);
     return at::empty(shape).uniform_(-bound, bound, GeneratorFor(name, seed, at::kCPU));

@@ -12,6 +12,7 @@ TensorSource RandomModel(const Backend& backend, uint64_t seed);
 enum class AdapterInit { kUniformA, kGaussianA, kUniformBoth };
 
 // LoRA matrices as PEFT starts them. B is zero unless said otherwise, and so are DoRA's magnitudes.
-TensorSource FreshAdapter(uint64_t seed, AdapterInit init);
+// The rank is needed only for experts, whose A does not tell it.
+TensorSource FreshAdapter(uint64_t seed, AdapterInit init, int64_t rank = 0);
 
 }  // namespace hone

@@ -34,12 +34,15 @@ struct Shard {
   // Both are undefined for frozen weights.
   Tensor grad;
   Tensor hollow_grad;
+  // It is gathered only among the ranks that have the same experts, and gives just those.
+  bool own_experts = false;
 };
 
 struct Shards {
   int index = 0;
   int count = 1;
   bool on_host = false;
+  int expert_parts = 1;  // each is held by as many consecutive ranks
   std::vector<Shard> loaded;
 
   // If not, load the weights with no Shards.

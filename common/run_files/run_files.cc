@@ -30,6 +30,12 @@ std::string ThisMachine() {
 
 absl::Status CheckTransports(const v1::LoadRun& load, RunFiles::Duties duties) {
   const v1::RunSpec& spec = load.spec();
+  if (spec.model().has_vlm()) {
+    return BadInput(ThisMachine(), " does not share ", spec.output_dir(),
+                    " with the orchestrator, ",
+                    "and with model.vlm workers read the images themselves; mount that folder and "
+                    "the images there");
+  }
   if (!duties.leads || load.has_adapter_path()) return absl::OkStatus();
   std::vector<std::string_view> settings;
   if (duties.trains && spec.rollout_transport().type() != v1::ROLLOUT_TRANSPORT_TYPE_GRPC)

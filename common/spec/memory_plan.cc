@@ -32,7 +32,7 @@ int64_t PlanSteps(const RunSizes& sizes, int64_t usable, int64_t seq_len, bool g
 }
 
 // Evaluation may run any number of sequences, but can wait for pages.
-int32_t PlanPages(const RunSizes& sizes, const v1::RunSpec& spec, int64_t bytes) {
+void PlanCache(const RunSizes& sizes, const v1::RunSpec& spec, int64_t bytes, MemoryPlan& plan) {
   const v1::RolloutSpec& rollout = spec.rollout();
   const int64_t groups =
       int64_t{rollout.prompts_per_step()} * (rollout.max_staleness() + rollout.steps_per_batch());
@@ -40,8 +40,20 @@ int32_t PlanPages(const RunSizes& sizes, const v1::RunSpec& spec, int64_t bytes)
   const bool turns = std::ranges::any_of(TrainingTasks(spec), &TaskSpec::has_turns);
   const int64_t own_pages = turns ? one_sequence : PagesFor(rollout.max_tokens()) + 1;
   const int64_t wanted = groups * (one_sequence + rollout.group_size() * own_pages);
-  return static_cast<int32_t>(std::clamp<int64_t>(
-      std::min(wanted, bytes / sizes.servers() / sizes.Page()), one_sequence, 1 << 24));
+  bytes /= sizes.servers();
+  if (sizes.State() > 0) {
+    // A prompt has a state too. If not all fit, states and pages fall short alike.
+    const int64_t family = rollout.group_size() + 1;
+    const int64_t running = CeilDiv<int64_t>(plan.running_sequences, rollout.group_size());
+    const double each = family * sizes.State() + 1.0 * wanted / groups * sizes.Page();
+    const double fitting = std::min<double>(bytes / each, std::min(groups, (1 + turns) * running));
+    plan.state_slots = std::max(2, static_cast<int32_t>(fitting * family));
+    plan.running_sequences = std::min<int64_t>(
+        plan.running_sequences, plan.state_slots - CeilDiv<int64_t>(plan.state_slots, family));
+    bytes -= (plan.state_slots + 1) * sizes.State();
+  }
+  plan.kv_pages = static_cast<int32_t>(
+      std::clamp<int64_t>(std::min(wanted, bytes / sizes.Page()), one_sequence, 1 << 24));
 }
 
 // What is offloaded must fit the host. Page-locked blocks are rounded up to a power of two, and
@@ -105,9 +117,10 @@ MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayou
       std::max(std::clamp(left / 2, least_rows * least_token_bytes, least_rows * token_bytes),
                std::min(left / 4, trainers * most_rows * token_bytes));
   const int64_t cache_part = std::max<int64_t>(left - trainers_keep, 0) / tenants;
-  if (sizes.servers() > 0) plan.kv_pages = PlanPages(sizes, spec, cache_part);
+  if (sizes.servers() > 0) PlanCache(sizes, spec, cache_part, plan);
   // The other tenants may fill their parts, whatever this run samples.
-  taken += sizes.servers() * plan.kv_pages * sizes.Page() + (tenants - 1) * cache_part;
+  taken += sizes.servers() * (plan.kv_pages * sizes.Page() + plan.state_slots * sizes.State()) +
+           (tenants - 1) * cache_part;
 
   const int64_t each_has = (usable - taken) / std::max<int64_t>(trainers, 1);
   const int64_t rows = spec.has_max_micro_batch_tokens()

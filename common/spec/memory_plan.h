@@ -37,6 +37,7 @@ struct MemoryPlan {
   int32_t kv_pages = 0;
   int32_t running_sequences = 0;
   int32_t prefill_tokens = 0;
+  int32_t state_slots = 0;  // 0 for a model with no recurrent layers
 
   int64_t micro_batch_tokens = 0;  // over all the ranks that share one
   ActivationBudget activations;    // for each rank

@@ -1,8 +1,9 @@
 // How `parallel` divides a trainer's ranks, whose number only the launcher may know.
 #pragma once
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "common/base/devices.h"
+#include "common/hub/model_config.h"
 #include "hone/v1/spec.pb.h"
 
 namespace hone {
@@ -17,5 +18,9 @@ int Replicas(const v1::ParallelSpec& layout, int ranks);
 // The error opens with the key at fault, and calls their number `ranks_name`.
 absl::Status CheckLayout(const v1::ParallelSpec& layout, int ranks,
                          std::string_view ranks_name = "WORLD_SIZE");
+
+// `ep`, or the most that work: the ranks that share out each layer's experts.
+absl::StatusOr<int> ExpertParts(const v1::ParallelSpec& layout, int ranks,
+                                const ModelConfig& model);
 
 }  // namespace hone

@@ -24,12 +24,12 @@ double Count(const TensorShapes& shapes) {
   return count;
 }
 
-int64_t LayerValues(const ModelConfig& model) {
-  return 6 * model.hidden + (3 * model.heads + 4 * model.kv_heads) * model.head_dim + 3 * model.mlp;
-}
-
-ModelConfig WithAtMost(int64_t layers, ModelConfig model) {
-  model.layers = std::min(model.layers, layers);
+// The first layers, with the experts that a rank gathers.
+ModelConfig WithAtMost(int64_t layers, int expert_parts, ModelConfig model) {
+  if (model.experts) model.experts->count /= expert_parts;
+  if (layers >= model.layers) return model;
+  if (model.RoutedPerToken() > 0) model.experts->layers.assign(layers, true);
+  model.layers = layers;
   return model;
 }
 
@@ -59,8 +59,7 @@ RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>&
       kept_(gpu && spec.parallel().fsdp_cpu_offload()
                 ? 0
                 : static_cast<double>(trainers_) / static_cast<double>(shards_)),
-      q_(model.heads * model.head_dim),
-      kv_(model.kv_heads * model.head_dim),
+      layer_(CountLayerValues(model, value_bytes, gpu)),
       dora_(lora && lora->dora),
       offload_(gpu && spec.model().ac().has_offload()) {}
 
@@ -92,49 +91,74 @@ int64_t RunSizes::OwnWeights() const {
 // Two layers' weights are there at once. So are two layers' gradients, and a third on its way in.
 int64_t RunSizes::GatheredWeights() const {
   if (shards_ == 1 && !spec_.parallel().fsdp_cpu_offload()) return 0;
-  const auto weights = [&](const ModelConfig& model, bool nf4) {
-    return FrozenBytes(spec_.parallel().reshard_after_forward() ? WithAtMost(2, model) : model, nf4,
-                       value_);
+  const v1::ParallelSpec& layout = spec_.parallel();
+  const int parts = ExpertParts(layout, layout.trainers(), model_).value_or(1);
+  const auto weights = [&](const ModelConfig& model, int expert_parts, bool nf4) {
+    const int64_t layers = layout.reshard_after_forward() ? 2 : model.layers;
+    return FrozenBytes(WithAtMost(layers, expert_parts, model), nf4, value_);
   };
   const double trained = lora_ ? Count(lora_->Tensors(model_)) * static_cast<double>(value_ + 4)
-                               : Count(ModelTensors(WithAtMost(3, model_))) * 4;
-  return std::max(weights(model_, IsNf4(spec_, model_)) + static_cast<int64_t>(trained),
-                  teacher_ ? weights(*teacher_, teacher_->nf4) : 0);
+                               : Count(ModelTensors(WithAtMost(3, parts, model_))) * 4;
+  return std::max(weights(model_, parts, IsNf4(spec_, model_)) + static_cast<int64_t>(trained),
+                  teacher_ ? weights(*teacher_, /*expert_parts=*/1, teacher_->nf4) : 0);
 }
 
 int64_t RunSizes::ExchangedToken() const {
-  return spec_.parallel().cp() > 1 ? 3 * 4 * (q_ + 2 * kv_) : 0;
+  return spec_.parallel().cp() > 1 ? 3 * 4 * (model_.heads + 2 * model_.kv_heads) * model_.head_dim
+                                   : 0;
 }
 
 int64_t RunSizes::TrainedLogits(int64_t rows) const {
   return rows * std::max(model_.vocab * (value_ == 4 ? 4 : 6), teacher_ ? teacher_->vocab * 4 : 0);
 }
 
-int64_t RunSizes::TeacherToken() const { return teacher_ ? LayerValues(*teacher_) * value_ : 0; }
+int64_t RunSizes::TeacherToken() const {
+  return teacher_ ? CountLayerValues(*teacher_, value_, gpu_).all * value_ : 0;
+}
 
 int64_t RunSizes::Page() const {
+  if (const auto& latent = model_.latent) {
+    const int64_t indexers =
+        std::count(latent->indexes.begin(), latent->indexes.begin() + model_.layers, true);
+    return kPageTokens * value_ *
+           (model_.layers * (latent->kv_rank + latent->rotated_dim) + indexers * latent->index_dim);
+  }
   const bool fp8 = spec_.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8;
   const int64_t head = fp8 ? model_.head_dim + 4 : model_.head_dim * value_;
-  return model_.layers * kPageTokens * 2 * model_.kv_heads * head;
+  const int64_t layers = model_.layers - model_.RecurrentLayers(model_.layers);
+  return std::max<int64_t>(layers * kPageTokens * 2 * model_.kv_heads * head, 1);
+}
+
+// Without the fused kernel, a decode step holds copies of one layer's.
+int64_t RunSizes::State() const {
+  const int64_t layers = model_.RecurrentLayers(model_.layers);
+  if (layers == 0) return 0;
+  const bool copies = gpu_ && spec_.model().kernels() != v1::KERNELS_FUSED;
+  return (layers + 2 * copies) * RecurrentStateBytes(*model_.recurrent, value_);
 }
 
 int64_t RunSizes::LayerToken() const {
-  const int64_t outputs = q_ + 2 * kv_ + 2 * model_.mlp + 2 * model_.hidden;
-  return (LayerValues(model_) + (dora_ ? outputs : 0)) * value_;
+  return (layer_.all + (dora_ ? layer_.outputs : 0)) * value_;
 }
 
 int64_t RunSizes::RecomputedToken() const {
-  return ((dora_ ? 2 : 1) * model_.hidden + (lora_ ? lora_->rank : 0)) * value_;
+  // The choices of routers and indexers are never made again.
+  const int64_t choices = (model_.experts ? 40 * model_.experts->active : 0) +
+                          (model_.latent ? 4 * model_.latent->index_top_k : 0);
+  return ((dora_ ? 2 : 1) * model_.hidden + (lora_ ? lora_->rank : 0)) * value_ + choices;
 }
 
 int64_t RunSizes::SelectiveSaving() const {
   const auto has = [&](v1::RecomputeTarget target) {
     return std::ranges::count(spec_.model().ac().targets(), target) > 0;
   };
-  return value_ *
-         (has(v1::RECOMPUTE_TARGET_NORM) * 2 * model_.hidden + has(v1::RECOMPUTE_TARGET_ATTN) * q_ +
-          has(v1::RECOMPUTE_TARGET_ATTN_PROJ) * (2 * q_ + 4 * kv_) +
-          has(v1::RECOMPUTE_TARGET_MLP) * 3 * model_.mlp);
+  return value_ * (has(v1::RECOMPUTE_TARGET_NORM) * 2 * model_.hidden +
+                   has(v1::RECOMPUTE_TARGET_ATTN) * layer_.attention +
+                   has(v1::RECOMPUTE_TARGET_ATTN_PROJ) * layer_.attention_inputs +
+                   has(v1::RECOMPUTE_TARGET_MLP) * layer_.mlp +
+                   has(v1::RECOMPUTE_TARGET_MLA_UP_PROJ) * layer_.latent_up +
+                   has(v1::RECOMPUTE_TARGET_ROUTED_EXPERTS) * layer_.experts +
+                   has(v1::RECOMPUTE_TARGET_LINEAR_ATTN) * layer_.recurrence);
 }
 
 // A layer's backward pass needs twice as much again as the layer keeps.

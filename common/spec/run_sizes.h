@@ -6,6 +6,7 @@
 
 #include "common/base/devices.h"
 #include "common/hub/adapter_layout.h"
+#include "common/spec/layer_sizes.h"
 #include "hone/v1/spec.pb.h"
 
 namespace hone {
@@ -33,6 +34,8 @@ class RunSizes {
   // What one rank holds of sharded layers, and of their gradients, while it uses them.
   int64_t GatheredWeights() const;
   int64_t Page() const;
+  // The recurrent layers' state, of one prompt or sequence. 0 if there are none.
+  int64_t State() const;
 
   // These six are for one token. One layer's activations:
   int64_t LayerToken() const;
@@ -65,8 +68,7 @@ class RunSizes {
   const int64_t servers_;
   const int64_t shards_;
   const double kept_;  // the copies of a trainer's weights that the ranks keep on this device
-  const int64_t q_;
-  const int64_t kv_;
+  const LayerValues layer_;
   const bool dora_;
   const bool offload_;
 };

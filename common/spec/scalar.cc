@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/base/printable.h"
@@ -84,6 +85,11 @@ std::string WithPathResolved(const std::string& text, const std::optional<fs::pa
   return is_path ? AbsolutePath(text, *base) : text;
 }
 
+// For these, `auto` is another way to leave them out.
+bool MayBeAuto(const Field& field) {
+  return field.name() == "ep" || field.name() == "max_inflight_groups";
+}
+
 }  // namespace
 
 std::string Expected(const Field& field) {
@@ -108,7 +114,7 @@ std::string Expected(const Field& field) {
       return absl::StrCat(words.size() > 1 ? "one of " : "", absl::StrJoin(words, ", "));
     }
     default:
-      return "a whole number";
+      return MayBeAuto(field) ? "a whole number or auto" : "a whole number";
   }
 }
 
@@ -137,6 +143,10 @@ absl::Status SetScalar(const std::string& text, const std::optional<fs::path>& b
     case Field::CPPTYPE_INT64:
       return set(ParseWholeNumber(text), &Reflection::SetInt64);
     case Field::CPPTYPE_INT32: {
+      if (MayBeAuto(field) && absl::EqualsIgnoreCase(text, "auto")) {
+        access.ClearField(&message, &field);
+        return absl::OkStatus();
+      }
       const std::optional<int64_t> value = ParseWholeNumber(text);
       if (value && !std::in_range<int32_t>(*value)) return BadInput("is out of range: ", *value);
       return set(value, &Reflection::SetInt32);

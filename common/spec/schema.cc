@@ -18,6 +18,7 @@ bool IsOptionalSection(const Field& field) {
   const auto* type = field.message_type();
   return type == v1::LoraSpec::descriptor() || type == v1::EvalSpec::descriptor() ||
          type == v1::OffloadSpec::descriptor() || type == v1::FakeDataSpec::descriptor() ||
+         type == v1::IndexCacheSpec::descriptor() || type == v1::VlmSpec::descriptor() ||
          type == v1::JsonObject::descriptor() ||
          field.containing_type() == v1::EnvironmentSpec::descriptor();
 }

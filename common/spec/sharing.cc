@@ -23,10 +23,10 @@ std::optional<std::string> SharingKey(const v1::RunSpec& spec) {
   base.clear_debug();
   const v1::ModelDebugSpec& debug = model.debug();
   // Each tenant plans the memory as if the others had its teacher.
-  return absl::StrCat(base.SerializeAsString(), " ", debug.num_layers(), " ",
-                      debug.random_init() ? absl::StrCat(spec.seed()) : "stored", " ",
-                      spec.device(), " ", spec.matmul_precision(), " ",
-                      spec.rollout().kv_cache_dtype(), " ", spec.loss().teacher());
+  return absl::StrCat(
+      base.SerializeAsString(), " ", debug.num_layers(), " ", debug.force_balanced_routing(), " ",
+      debug.random_init() ? absl::StrCat(spec.seed()) : "stored", " ", spec.device(), " ",
+      spec.matmul_precision(), " ", spec.rollout().kv_cache_dtype(), " ", spec.loss().teacher());
 }
 
 }  // namespace hone

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/json.h"
 #include "common/spec/print.h"
+#include "common/spec/schema.h"
 
 namespace hone {
 namespace {
@@ -33,19 +34,25 @@ constexpr std::array kFreeToChange = {"name",
                                       "rollout.max_inflight_groups",
                                       "model.ac",
                                       "model.cuda_graphs",
+                                      "model.moe.grouped_mm",
                                       "model.fused_lm_head_token_chunk_size",
                                       "optim.cpu_offload"};
 
 // The checkpoint's own tensors show any other change to what is trained.
-constexpr std::array kFixed = {"algorithm", "model.lora.rank", "model.lora.alpha",
-                               "model.lora.use_rslora"};
+constexpr std::array kFixed = {"algorithm",
+                               "model.lora.rank",
+                               "model.lora.alpha",
+                               "model.lora.use_rslora",
+                               "model.moe.freeze_router",
+                               "model.vlm.freeze_vision_encoder"};
 
 bool IsUnder(const std::string& key, std::string_view section) {
   return absl::StrCat(key, ".").starts_with(absl::StrCat(section, "."));
 }
 
-// As JSON text, by dotted key.
-std::map<std::string, std::string> Settings(const v1::RunSpec& spec) {
+// As JSON text, by dotted key. A spec that an earlier release saved lacks the newer settings.
+std::map<std::string, std::string> Settings(v1::RunSpec spec) {
+  FillSchemaDefaults(spec);
   std::map<std::string, std::string> settings;
   const Json flat = Json::parse(SpecToJson(spec)).flatten();
   for (const auto& [pointer, value] : flat.items()) {

@@ -69,6 +69,9 @@ void InheritRowFormat(const v1::DataSpec& train, v1::DataSpec& held_out) {
     if (train.has_prompt_template()) held_out.set_prompt_template(train.prompt_template());
     if (train.has_prompt_column()) held_out.set_prompt_column(train.prompt_column());
   }
+  if (!held_out.has_image_column() && train.has_image_column()) {
+    held_out.set_image_column(train.image_column());
+  }
   if (!held_out.has_answer_column() && train.has_answer_column()) {
     held_out.set_answer_column(train.answer_column());
   }

@@ -7,6 +7,7 @@
 #include "common/base/files.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/hub/image_processor.h"
 #include "common/hub/safetensors_header.h"
 #include "common/spec/run_tokenizer.h"
 
@@ -71,6 +72,11 @@ absl::Status CheckAgainstStudent(const v1::RunSpec& spec, const TeacherFiles& te
   if (!spec.data().has_fake()) {
     HONE_RETURN_IF_ERROR(CheckSameVocabulary(student.path, teacher.folder.path));
   }
+  if (const auto& theirs = teacher.config.vision;
+      config.sees() &&
+      (theirs->patch != config.vision->patch || theirs->merge != config.vision->merge)) {
+    return BadInput("its vision tower cuts images into other patches than that of model.name");
+  }
   if (teacher.config.vocab >= config.vocab) return absl::OkStatus();
   return BadInput("its vocabulary has ", teacher.config.vocab,
                   " ids, and model.name can sample any of ", config.vocab);
@@ -91,6 +97,11 @@ absl::StatusOr<TeacherFiles> Fetch(const std::string& name, ModelFiles files) {
 absl::StatusOr<TeacherFiles> FetchTeacher(const v1::RunSpec& spec, ModelFiles files) {
   absl::StatusOr<TeacherFiles> teacher = Fetch(spec.loss().teacher(), files);
   HONE_RETURN_IF_ERROR(WithContext(teacher.status(), kKey));
+  if (!spec.model().has_vlm()) return teacher;
+  std::optional<VisionConfig>& vision = teacher->config.vision;
+  if (!vision) return BadInput(kKey, " has no vision tower, which model.vlm needs");
+  HONE_RETURN_IF_ERROR(WithContext(ReadImageProcessor(teacher->folder.path, *vision), kKey));
+  vision->used = true;
   return teacher;
 }
 

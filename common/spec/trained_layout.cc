@@ -26,12 +26,21 @@ bool IsPlainName(std::string_view pattern) {
                              [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '.'; });
 }
 
+// A vision tower is adapted only where it is named.
+Modules AllLinear(const ModelConfig& model) {
+  Modules modules = AdaptableModules(model);
+  std::erase_if(modules,
+                [](const std::string& module) { return module.starts_with(kTowerPrefix); });
+  return modules;
+}
+
 class Matcher {
  public:
   Matcher(const ModelConfig& model, std::vector<std::string>& warnings)
-      : model_(model), modules_(ModuleNames(model)), warnings_(warnings) {
-    for (const auto& [module, shape] : Projections(model)) projections_.insert(module);
-  }
+      : model_(model),
+        modules_(ModuleNames(model)),
+        projections_(AdaptableModules(model)),
+        warnings_(warnings) {}
 
   // With `whole`, the modules are to be trained whole, and so need not be projections.
   absl::StatusOr<Modules> Match(const Patterns& patterns, std::string_view key, bool whole) const {
@@ -52,9 +61,31 @@ class Matcher {
     return matched;
   }
 
+  // A layer's two stacks of experts are adapted together.
+  absl::StatusOr<Modules> MatchParameters(const Patterns& names) const {
+    Modules matched;
+    for (const std::string& module : projections_) {
+      const auto named = [&](const char* stack) {
+        return std::ranges::any_of(names, [&](const std::string& name) {
+          return absl::StrCat(".", module, stack).ends_with("." + name);
+        });
+      };
+      if (!IsExperts(module) || (!named(".gate_up_proj") && !named(".down_proj"))) continue;
+      if (!named(".gate_up_proj") || !named(".down_proj")) {
+        return BadInput(
+            "model.lora.target_parameters must name both gate_up_proj and down_proj of ", module);
+      }
+      matched.insert(module);
+    }
+    if (!matched.empty() || names.empty()) return matched;
+    return BadInput(
+        "model.lora.target_parameters takes mlp.experts.gate_up_proj and mlp.experts.down_proj, of "
+        "a model that has experts");
+  }
+
  private:
   absl::StatusOr<Modules> MatchOne(const std::string& pattern, bool whole) const {
-    if (absl::EqualsIgnoreCase(pattern, kAllLinear)) return projections_;
+    if (absl::EqualsIgnoreCase(pattern, kAllLinear)) return AllLinear(model_);
     const bool plain = IsPlainName(pattern);
     if (plain && whole) return ModulesEndingIn(pattern, model_);
     // As in PEFT, a name may leave out the parts before a dot. Here a regex may too.
@@ -83,7 +114,7 @@ class Matcher {
 
   const ModelConfig& model_;
   const Modules modules_;
-  Modules projections_;
+  const Modules projections_;
   std::vector<std::string>& warnings_;
 };
 
@@ -105,6 +136,8 @@ absl::StatusOr<AdapterLayout> WithSettings(AdapterLayout layout, const v1::LoraS
     HONE_ASSIGN_OR_RETURN(layout.adapted,
                           matcher.Match(lora.target_modules(), "target_modules", false));
   }
+  HONE_ASSIGN_OR_RETURN(Modules experts, matcher.MatchParameters(lora.target_parameters()));
+  layout.adapted.merge(experts);
   // Excluding the head is harmless, so this list may name any module.
   HONE_ASSIGN_OR_RETURN(const Modules excluded,
                         matcher.Match(lora.exclude_modules(), "exclude_modules", true));
@@ -134,10 +167,22 @@ std::string WhyVllmRefuses(const AdapterLayout& layout) {
   return layout.rank > kHighestVllmRank ? absl::StrCat("a rank above ", kHighestVllmRank) : "";
 }
 
+// These take plain LoRA alone. kv_b_proj is folded into the queries, and never sees a token.
+absl::Status CheckVariantsFit(const AdapterLayout& layout) {
+  for (const std::string& module : layout.adapted) {
+    const bool plain = IsExperts(module) || module.starts_with(kTowerPrefix);
+    const bool dropped = layout.dropout > 0 && (plain || module.ends_with(".kv_b_proj"));
+    if (!dropped && !(plain && layout.dora)) continue;
+    return BadInput("model.lora.", dropped ? "dropout" : "use_dora", " does not work on ", module,
+                    "; remove it, or name such modules in model.lora.exclude_modules");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckSettingsApply(const v1::RunSpec& spec, const ModelConfig& model,
                                 const AdapterLayout& layout, std::vector<std::string>& warnings) {
   const auto replaced = layout.Replaced(model);
-  if (spec.optim().has_embedding_lr() && !replaced.contains(kEmbeddingName) &&
+  if (spec.optim().has_embedding_lr() && !replaced.contains(EmbeddingName(model)) &&
       !replaced.contains(kHeadName)) {
     return BadInput("optim.embedding_lr does nothing, since model.lora.modules_to_save has ",
                     "neither embed_tokens nor lm_head");
@@ -148,9 +193,13 @@ absl::Status CheckSettingsApply(const v1::RunSpec& spec, const ModelConfig& mode
   }
   if (layout.dora && spec.model().fp8())
     return BadInput("model.lora.use_dora does not work with model.fp8");
+  HONE_RETURN_IF_ERROR(CheckVariantsFit(layout));
   if (!IsNf4(spec, model)) return absl::OkStatus();
+  if (model.RoutedPerToken() > 0) {
+    warnings.emplace_back("nf4 leaves the experts dense, as transformers does, so it saves little");
+  }
   for (const auto& [module, shape] : Projections(model)) {
-    if (!layout.saved.contains(module)) continue;
+    if (!layout.saved.contains(module) || module.starts_with(kTowerPrefix)) continue;
     return BadInput("model.lora.modules_to_save cannot train ", module,
                     ", which model.quantization nf4 holds in 4 bits");
   }
@@ -158,17 +207,6 @@ absl::Status CheckSettingsApply(const v1::RunSpec& spec, const ModelConfig& mode
 }
 
 }  // namespace
-
-absl::StatusOr<ModelConfig> ReadRunModel(const v1::RunSpec& spec,
-                                         const std::filesystem::path& folder) {
-  HONE_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
-  if (!spec.model().debug().has_num_layers()) return config;
-  if (spec.model().debug().num_layers() > config.layers) {
-    return BadInput("model.debug.num_layers is above the model's ", config.layers);
-  }
-  config.layers = spec.model().debug().num_layers();
-  return config;
-}
 
 absl::StatusOr<std::optional<AdapterLayout>> PlanAdapter(const v1::RunSpec& spec,
                                                          const ModelConfig& model,
@@ -184,7 +222,7 @@ absl::StatusOr<std::optional<AdapterLayout>> PlanAdapter(const v1::RunSpec& spec
     HONE_RETURN_IF_ERROR(WithContext(read.status(), "model.lora.adapter_path"));
     start = *std::move(read);
   } else {
-    for (const auto& [module, shape] : Projections(model)) start.adapted.insert(module);
+    start.adapted = AllLinear(model);
   }
   HONE_ASSIGN_OR_RETURN(AdapterLayout layout, WithSettings(start, lora, Matcher(model, *warnings)));
   if (const std::string_view key = FirstDifference(start, layout); continues && !key.empty()) {

@@ -12,7 +12,8 @@
 
 namespace hone {
 
-// The folder's config, cut down to `model.debug.num_layers`.
+// The folder's config with the spec's choices in it. It refuses those that the model has no use
+// for.
 absl::StatusOr<ModelConfig> ReadRunModel(const v1::RunSpec& spec,
                                          const std::filesystem::path& folder);
 

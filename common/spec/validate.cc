@@ -118,6 +118,35 @@ void CheckModel(const v1::RunSpec& spec, Rules& rules) {
   }
 }
 
+void CheckBlocks(const v1::RunSpec& spec, Rules& rules) {
+  const v1::ModelSpec& model = spec.model();
+  if (model.vlm().has_max_pixels()) {
+    rules.Between("model.vlm.max_pixels", model.vlm().max_pixels(), 1, 1 << 26);
+  }
+  bool names_images = spec.data().has_image_column() || spec.eval().data().has_image_column();
+  for (const v1::EnvironmentSpec& environment : spec.environments()) {
+    names_images |= environment.data().has_image_column();
+  }
+  rules.Require(model.has_vlm() || !names_images,
+                "image_column does nothing without model.vlm; add `vlm: {}` to the model");
+  rules.Require(!model.has_vlm() || !spec.data().has_fake(),
+                "model.vlm does nothing with data.fake, which has no images");
+  if (model.has_lora()) {
+    rules.Require(model.vlm().freeze_vision_encoder(),
+                  "model.vlm.freeze_vision_encoder false does nothing with model.lora; name the ",
+                  "tower's modules in model.lora.target_modules or model.lora.modules_to_save");
+    rules.Require(!model.moe().freeze_router() || model.lora().modules_to_save().empty(),
+                  "model.moe.freeze_router does not work with model.lora.modules_to_save, which ",
+                  "alone says whether the routers are trained");
+  }
+  rules.Require(!model.moe().router_replay() || (!IsSupervised(spec) && !spec.data().has_fake()),
+                "model.moe.router_replay needs sampled tokens, and algorithm sft and data.fake ",
+                "have none");
+  rules.Require(!model.moe().router_replay() || !model.debug().force_balanced_routing(),
+                "model.moe.router_replay and model.debug.force_balanced_routing both choose the ",
+                "experts; remove one");
+}
+
 void CheckFakeData(const v1::RunSpec& spec, Rules& rules) {
   rules.Between("data.fake.batch_size", spec.data().fake().batch_size(), 1, 65536);
   rules.Unused(spec, "", {"eval"}, "data.fake");
@@ -147,6 +176,7 @@ absl::Status Validate(const v1::RunSpec& spec) {
   CheckWireValues(spec, "", rules);
   CheckRun(spec, rules);
   CheckModel(spec, rules);
+  CheckBlocks(spec, rules);
   spec.data().has_fake() ? CheckFakeData(spec, rules) : CheckTasks(spec, rules);
   CheckAlgorithm(spec, rules);
   CheckTrainer(spec, rules);

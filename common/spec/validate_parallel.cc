@@ -38,6 +38,7 @@ void CheckRanks(const v1::RunSpec& spec, Rules& rules) {
   if (layout.has_dp_replicate()) {
     rules.Between("parallel.dp_replicate", layout.dp_replicate(), 1, kMostRanks);
   }
+  if (layout.has_ep()) rules.Between("parallel.ep", layout.ep(), 1, kMostRanks);
   if (layout.cp() == 1) rules.Unused(layout, "parallel.", {"cp_style"}, "parallel.cp 1");
   CheckTimeout("parallel.timeout_seconds", layout.timeout_seconds(), rules);
   CheckCompression(layout, rules);

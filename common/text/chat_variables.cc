@@ -12,6 +12,13 @@ namespace {
 Json TemplateMessage(const Tokenizer& tokenizer, CallStyle style, const Message& message,
                      RowUse use) {
   Json result = {{"role", message.role}, {"content", message.content.value_or("")}};
+  if (message.parts != nullptr) {
+    Json& parts = result["content"] = Json::array();
+    for (const Json& part : *message.parts) {
+      parts.push_back(part.is_string() ? Json{{"type", "text"}, {"text", part}}
+                                       : Json{{"type", "image"}});
+    }
+  }
   if (message.source == nullptr) return result;
   constexpr std::array kRead = {"role", "from", "content", "value", "tool_calls", "function_call"};
   for (const auto& [name, value] : message.source->items()) {

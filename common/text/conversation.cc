@@ -67,6 +67,19 @@ std::string_view RoleInText(const Json& cell, char open, char close) {
   return found ? UsualRole(role) : "";
 }
 
+// The source of a part that is an image, which is null if it only marks the place of one.
+std::optional<Json> ImageIn(const Json& part) {
+  const std::string_view type = StringIn(Member(part, "type"));
+  if (type == "text") return std::nullopt;
+  const bool image = type == "image" || type == "image_url" || type == "input_image";
+  for (const std::string_view key : {"image", "image_url", "url", "path"}) {
+    if (const Json& source = Member(part, key);
+        !IsAbsent(source) && (image || key.starts_with("image")))
+      return source;
+  }
+  return image ? std::optional(Json()) : std::nullopt;
+}
+
 }  // namespace
 
 bool HoldsMessages(const Json& cell) {
@@ -104,16 +117,31 @@ absl::StatusOr<const Json*> Conversation::Parsed(const Json& cell) {
   return BadInput("this is Python's notation, with single quotes; write it with json.dumps");
 }
 
-absl::StatusOr<std::string_view> Conversation::ReadContent(const Json& content) {
+absl::Status Conversation::ReadContent(const Json& content, Message& message) {
   if (content.is_null()) return BadInput("needs text in `content`");
-  if (!content.is_array()) return Text(content);
+  if (!content.is_array()) {
+    message.content = Text(content);
+    return absl::OkStatus();
+  }
   // OpenAI's format also allows a list of parts, which text models' templates do not take.
   std::string text;
+  Json parts = Json::array();
+  bool has_image = false;
   for (const Json& part : content) {
-    if (!Member(part, "text").is_string()) return BadInput("has a part that is not text");
-    text += StringIn(part["text"]);
+    const std::optional<Json> image = ImageIn(part);
+    if (image && takes_images_ && message.role != "assistant") {
+      parts.push_back({{"image", *image}});
+      has_image = true;
+    } else if (Member(part, "text").is_string()) {
+      text += StringIn(parts.emplace_back(part["text"]));
+    } else {
+      return BadInput("has a part that is not text",
+                      image ? "; a run with model.vlm reads images, in its rows' prompts" : "");
+    }
   }
-  return StringIn(Keep(std::move(text)));
+  message.content = StringIn(Keep(std::move(text)));
+  if (has_image) message.parts = &Keep(std::move(parts));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<const Json*> Conversation::ReadCalls(const Json& cell) {
@@ -179,7 +207,7 @@ absl::StatusOr<Message> Conversation::ReadMessage(const Json& item) {
       !Member(content->front(), "text").is_string()) {
     message.content = Text(*content);  // a result that is a list, and not a list of parts
   } else if (!content->is_null() || !has_calls) {
-    HONE_ASSIGN_OR_RETURN(message.content, ReadContent(*content));
+    HONE_RETURN_IF_ERROR(ReadContent(*content, message));
   }
   return message;
 }

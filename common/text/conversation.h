@@ -21,6 +21,8 @@ struct Message {
   const Json* calls = nullptr;              // in OpenAI's form, with `arguments` parsed
   const Json* source = nullptr;             // its other keys go to the chat template
   bool weighted = true;
+  // With images: its parts in order. Each is text, or {"image": SOURCE} where that may be null.
+  const Json* parts = nullptr;
 
   bool trained() const { return weighted && role == "assistant"; }
   // The key of `source` that holds reasoning. Empty if none does.
@@ -33,7 +35,8 @@ enum class RowUse : bool { kPrompt, kExample };
 
 class Conversation {
  public:
-  explicit Conversation(RowUse use) : use_(use) {}
+  explicit Conversation(RowUse use, bool takes_images = false)
+      : use_(use), takes_images_(takes_images) {}
   Conversation(const Conversation&) = delete;
   Conversation& operator=(const Conversation&) = delete;
   Conversation(Conversation&&) = default;
@@ -61,12 +64,13 @@ class Conversation {
 
  private:
   absl::StatusOr<Message> ReadMessage(const Json& item);
-  absl::StatusOr<std::string_view> ReadContent(const Json& content);
+  absl::Status ReadContent(const Json& content, Message& message);
   absl::StatusOr<const Json*> ReadCalls(const Json& cell);
   absl::Status ReadTools(const Json& cell);
   absl::Status ReadVariables(const Json& row);
 
   RowUse use_;
+  bool takes_images_;
   std::forward_list<Json> kept_;
 };
 

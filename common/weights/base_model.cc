@@ -40,11 +40,15 @@ absl::StatusOr<Backend> BackendFor(const v1::RunSpec& spec, int64_t adapter_rank
 }
 
 absl::Status CheckKernelsFit(const v1::ModelSpec& model, const ModelConfig& config) {
-  for (const int64_t width : {config.hidden, config.mlp, config.heads * config.head_dim,
-                              2 * config.kv_heads * config.head_dim}) {
+  for (const int64_t width :
+       {config.hidden, config.mlp, config.heads * config.head_dim,
+        2 * config.kv_heads * config.head_dim, config.experts ? config.experts->width : 0}) {
     if (!model.fp8() || width % 128 == 0) continue;
     return BadInput("model.fp8 needs layers whose sizes are multiples of 128, and this model has ",
                     width);
+  }
+  if (config.latent && model.attn() != v1::ATTENTION_AUTO) {
+    return BadInput("model.attn does nothing for sparse attention. Use auto.");
   }
   const int64_t largest = model.attn() == v1::ATTENTION_CUDNN ? 128 : 256;
   if ((model.attn() == v1::ATTENTION_CUDNN || model.attn() == v1::ATTENTION_FLASH) &&
@@ -58,6 +62,15 @@ absl::Status CheckKernelsFit(const v1::ModelSpec& model, const ModelConfig& conf
 const char* PrecisionName(v1::MatmulPrecision precision) {
   if (precision == v1::MATMUL_PRECISION_HIGHEST) return "highest";
   return precision == v1::MATMUL_PRECISION_MEDIUM ? "medium" : "high";
+}
+
+// The run's choices that a loaded decoder keeps.
+std::string ChoicesOf(const ModelConfig& config) {
+  std::string choices = absl::StrCat(config.layers, config.sees() ? " sees " : " ");
+  if (const auto& experts = config.experts)
+    absl::StrAppend(&choices, experts->grouped, experts->balanced);
+  if (config.latent) absl::StrAppend(&choices, " ", absl::StrJoin(config.latent->indexes, ""));
+  return choices;
 }
 
 // `seed` is that of random weights.
@@ -76,7 +89,7 @@ std::string Identify(const BaseModel& base, std::optional<int64_t> seed, bool fp
   }
   return absl::StrCat(base.folder.string(), " ", base.backend.device.str(), " ",
                       base.backend.value_bytes(), base.quantized ? " nf4 " : " dense ", fp8, " ",
-                      base.config.layers, " ", seed ? absl::StrCat(*seed) : "stored", " ",
+                      ChoicesOf(base.config), " ", seed ? absl::StrCat(*seed) : "stored", " ",
                       absl::StrJoin(files, " "));
 }
 
@@ -87,6 +100,13 @@ v1::RunLoaded BaseModel::Describe() const {
   loaded.set_device(backend.Describe());
   if (const auto flops = backend.PeakFlops()) loaded.set_peak_flops(*flops);
   return loaded;
+}
+
+TensorSource BaseModel::Completed(TensorSource trained) const {
+  return [trained = std::move(trained), names = TrainableTensors(config), stored = source](
+             const std::string& name, at::IntArrayRef shape) {
+    return names.contains(name) ? trained(name, shape) : stored(name, shape);
+  };
 }
 
 absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
@@ -114,11 +134,13 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   if (!random) {
     HONE_ASSIGN_OR_RETURN(weights, OpenBaseWeights(base.folder, base.config, base.backend, nf4));
   } else if (nf4) {
-    weights = Quantized(weights.source, base.backend);
+    weights = Quantized(weights.source, base.config, base.backend);
   }
   base.source = WithHead(std::move(weights.source), base.config);
   base.quantized = std::move(weights.quantized);
   base.ranges = std::move(weights.ranges);
+  base.experts_apart = weights.experts_apart;
+  base.has_tower = weights.has_tower;
   base.identity = Identify(base, random ? std::optional(spec.seed()) : std::nullopt, model.fp8());
   return base;
 }

@@ -18,6 +18,9 @@ struct BaseModel {
   TensorSource source;     // dense weights; with `quantized`, the values that it computes with
   MatrixSource quantized;  // set for an NF4 base
   RangeSource ranges;      // of the tensors that are stored dense; unset for random weights
+  // What the checkpoint is like, and so the models that are saved from it.
+  bool experts_apart = false;
+  bool has_tower = false;
   std::optional<AdapterLayout> lora;  // what the run trains; absent for all weights
   std::optional<ModelConfig> teacher;
   // Equal for two whose frozen weights are, as far as their files' sizes and times tell.
@@ -32,7 +35,9 @@ struct BaseModel {
             .ranges = ranges};
   }
   // The tensors that the run trains.
-  TensorShapes Trained() const { return lora ? lora->Tensors(config) : ModelTensors(config); }
+  TensorShapes Trained() const { return lora ? lora->Tensors(config) : TrainableTensors(config); }
+  // For a run of all weights: `trained`, and from `source` the tensors that are never trained.
+  TensorSource Completed(TensorSource trained) const;
 };
 
 // Also applies the spec's `matmul_precision` to the process.

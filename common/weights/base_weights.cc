@@ -2,40 +2,43 @@
 
 #include <malloc.h>
 
+#include <ranges>
 #include <set>
 #include <variant>
 
+#include "absl/strings/match.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/hub/stored_names.h"
 #include "common/kernels/reference/joined_matrix.h"
 #include "common/weights/nf4_checkpoint.h"
 #include "common/weights/safetensors.h"
+#include "common/weights/stored_tensors.h"
 
 namespace hone {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kLayers = "model.layers.";
-
 using Stored = std::variant<Tensor, Nf4Weight>;
 using StoredSource =
     std::function<absl::StatusOr<Stored>(const std::string& name, at::IntArrayRef shape)>;
 
 absl::Status CheckAllUsed(const fs::path& folder, const TensorIndex& dense,
-                          const Nf4Checkpoint& packed) {
+                          const StoredTensors& stored, const Nf4Checkpoint& packed) {
   HONE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder));
   std::set<std::string> unused;
   for (const auto& [name, entry] : dense) unused.insert(name);
   for (const auto& [name, matrix] : packed.matrices()) unused.insert(name);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    for (const Stack& stack : LayerStacks(config, layer)) {
-      for (const NamedRows& part : stack.parts) unused.erase(part.name);
-    }
-  }
+  for (const std::string& name : stored.NamesFor(ModelTensors(config))) unused.erase(name);
   for (const std::string& name : unused) {
     // Older checkpoints hold each layer's RoPE table.
-    if (!name.starts_with(kLayers) || name.ends_with(".inv_freq")) continue;
+    if (!name.starts_with(config.prefix + "layers.") || name.ends_with(".inv_freq")) continue;
+    // GLM's hold a layer for speculative decoding, and may have more indexers than they use.
+    if (config.latent && (name.starts_with(LayerPrefix(config, config.layers)) ||
+                          absl::StrContains(name, ".indexer."))) {
+      continue;
+    }
     return BadInput(
         folder.string(), " has a tensor ", Quoted(name),
         " that its config has no use for. Check that config.json belongs to these weights.");
@@ -81,30 +84,18 @@ BaseWeights FromStored(const StoredSource& read, const Backend& backend) {
   return {values, [read, backend](const Stack& stack) { return LoadMatrix(read, backend, stack); }};
 }
 
-RangeSource RangesOf(TensorIndex index, TensorSource whole) {
-  return [index = std::move(index), whole = std::move(whole)](
-             const std::string& name, at::IntArrayRef shape, int64_t begin,
-             int64_t count) -> absl::StatusOr<Tensor> {
-    const auto found = index.find(name);
-    if (found == index.end() || shape != at::IntArrayRef(found->second.shape)) {
-      return whole(name, shape).status();  // which says what is wrong
-    }
-    const TensorEntry& all = found->second;
-    const int64_t each = all.bytes / c10::multiply_integers(shape);
-    const TensorEntry part = {
-        all.file, all.dtype, {count}, all.offset + begin * each, count * each};
-    return SafetensorsSource({{name, part}}, all.file)(name, part.shape);
-  };
-}
-
 }  // namespace
 
-BaseWeights Quantized(TensorSource dense, const Backend& backend) {
+BaseWeights Quantized(TensorSource dense, const ModelConfig& config, const Backend& backend) {
+  std::set<std::string> matrices;
+  for (const auto& [module, shape] : Projections(config)) {
+    if (!module.starts_with(kTowerPrefix)) matrices.insert(module + ".weight");
+  }
   return FromStored(
-      [dense = std::move(dense), backend](const std::string& name,
-                                          at::IntArrayRef shape) -> absl::StatusOr<Stored> {
+      [dense = std::move(dense), matrices, backend](
+          const std::string& name, at::IntArrayRef shape) -> absl::StatusOr<Stored> {
         HONE_ASSIGN_OR_RETURN(Tensor tensor, dense(name, shape));
-        if (shape.size() != 2 || !name.starts_with(kLayers)) return tensor;
+        if (!matrices.contains(name)) return tensor;
         return backend.kernels->Quantize(tensor.to(backend.device));
       },
       backend);
@@ -113,12 +104,14 @@ BaseWeights Quantized(TensorSource dense, const Backend& backend) {
 absl::StatusOr<BaseWeights> OpenBaseWeights(const fs::path& folder, const ModelConfig& config,
                                             const Backend& backend, bool quantize) {
   HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadCheckpointIndex(folder));
+  index = WithModelPrefix(std::move(index), config);
   Nf4Checkpoint packed;
   if (config.nf4) {
     HONE_ASSIGN_OR_RETURN(packed, Nf4Checkpoint::Extract(index, folder));
   }
-  HONE_RETURN_IF_ERROR(CheckAllUsed(folder, index, packed));
-  const TensorSource dense = SafetensorsSource(index, folder);
+  const auto stored = std::make_shared<const StoredTensors>(index, config.fp8_block, folder);
+  HONE_RETURN_IF_ERROR(CheckAllUsed(folder, index, *stored, packed));
+  const TensorSource dense = std::bind_front(&StoredTensors::Read, stored);
   BaseWeights weights = {dense};
   if (config.nf4) {
     weights = FromStored(
@@ -129,9 +122,14 @@ absl::StatusOr<BaseWeights> OpenBaseWeights(const fs::path& folder, const ModelC
         },
         backend);
   } else if (quantize) {
-    weights = Quantized(dense, backend);
+    weights = Quantized(dense, config, backend);
   }
-  weights.ranges = RangesOf(std::move(index), dense);
+  weights.ranges = std::bind_front(&StoredTensors::ReadRange, stored);
+  for (const auto& [name, shape] : ModelTensors(config))
+    weights.experts_apart |= stored->IsStoredApart(name);
+  weights.has_tower = std::ranges::any_of(std::views::keys(index), [](const std::string& name) {
+    return name.starts_with(kTowerPrefix);
+  });
   return weights;
 }
 

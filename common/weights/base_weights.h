@@ -13,6 +13,8 @@ struct BaseWeights {
   TensorSource source;     // gives an NF4 matrix dequantized, in fp32, and the rest as stored
   MatrixSource quantized;  // set for an NF4 base
   RangeSource ranges;      // of the tensors that a folder stores dense
+  bool experts_apart = false;
+  bool has_tower = false;
 };
 
 // A model folder's weights. It refuses a layer's tensor that the decoder would leave out, but
@@ -23,6 +25,6 @@ absl::StatusOr<BaseWeights> OpenBaseWeights(const std::filesystem::path& folder,
                                             bool quantize);
 
 // `dense`, with the matrices of its layers in NF4.
-BaseWeights Quantized(TensorSource dense, const Backend& backend);
+BaseWeights Quantized(TensorSource dense, const ModelConfig& config, const Backend& backend);
 
 }  // namespace hone

@@ -20,7 +20,8 @@ absl::StatusOr<TensorSource> OpenStartingAdapter(const BaseModel& base, const v1
 struct TrainedWeights {
   const BaseModel& base;
   const v1::RunSpec& spec;
-  TensorSource tensors;  // those of base.Trained()
+  TensorSource tensors;    // those of base.Trained()
+  bool to_resume = false;  // they then keep their names, and no expert is stored apart
 };
 
 // An adapter, or the model of a full fine-tune.

@@ -137,9 +137,11 @@ TensorSource SourceOf(NamedTensors tensors) {
 }
 
 absl::Status WriteSafetensors(const TensorShapes& shapes, const TensorSource& source,
-                              at::ScalarType type, const FileSink& sink, const std::string& file) {
+                              at::ScalarType type, const FileSink& sink, const std::string& file,
+                              const TensorShapes& exact) {
   std::vector<Planned> planned;
-  for (const auto& [name, shape] : shapes) planned.push_back({name, shape, type});
+  for (const auto& [name, shape] : shapes)
+    planned.push_back({name, shape, exact.contains(name) ? at::kFloat : type});
   return Write(std::move(planned), source, sink, file);
 }
 

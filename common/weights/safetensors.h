@@ -24,8 +24,10 @@ TensorSource SourceOf(NamedTensors tensors);
 absl::Status WriteSafetensors(const TensorShapes& shapes, const TensorSource& source,
                               at::ScalarType type, const std::filesystem::path& file);
 absl::Status WriteSafetensors(const NamedTensors& tensors, const std::filesystem::path& file);
+// Those in `exact` are written in fp32, whatever the type.
 absl::Status WriteSafetensors(const TensorShapes& shapes, const TensorSource& source,
-                              at::ScalarType type, const FileSink& sink, const std::string& file);
+                              at::ScalarType type, const FileSink& sink, const std::string& file,
+                              const TensorShapes& exact = {});
 absl::Status WriteSafetensors(const NamedTensors& tensors, const FileSink& sink,
                               const std::string& file);
 

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/model/image_pixels.h"
 
 namespace hone {
 namespace {
@@ -28,21 +29,27 @@ absl::Status NotFinite(const v1::WeightVersion& version) {
 
 Engine::Engine(ServedWeights weights, const EngineOptions& options)
     : vocab_(weights.decoder->config().vocab),
+      routed_(weights.decoder->config().RoutedPerToken()),
+      needs_images_(options.needs_images),
       scheduler_(ForDevice(options.limits, weights.decoder->backend())),
       runner_({weights.decoder, weights.adapter},
               {options.limits.pages, options.limits.running_sequences, options.fp8_cache,
-               options.graphs}) {
-  tenants_[0].pages = options.limits.pages;
+               options.graphs, options.limits.states}) {
+  tenants_[0] = {.pages = options.limits.pages, .states = options.limits.states};
   Serve(std::move(weights));
 }
 
-TenantId Engine::AddTenant(ServedWeights weights, int32_t pages, int32_t shortest_completion) {
-  int32_t all_pages = pages;
-  for (const auto& [id, tenant] : tenants_) all_pages += tenant.pages;
-  runner_.Enlarge(all_pages, scheduler_.pages_reached());
-  scheduler_.Enlarge(all_pages);
+TenantId Engine::AddTenant(ServedWeights weights, int32_t pages, int32_t shortest_completion,
+                           int32_t states) {
+  Tenant all = {.pages = pages, .states = states};
+  for (const auto& [id, tenant] : tenants_) {
+    all.pages += tenant.pages;
+    all.states += tenant.states;
+  }
+  runner_.Enlarge(all.pages, scheduler_.pages_reached(), all.states);
+  scheduler_.Enlarge(all.pages, all.states);
   const TenantId tenant = scheduler_.AddTenant(shortest_completion);
-  tenants_[tenant].pages = pages;
+  tenants_[tenant] = {.pages = pages, .states = states};
   Serve(std::move(weights), tenant);
   return tenant;
 }
@@ -68,9 +75,31 @@ absl::Status Engine::CheckIds(absl::Span<const int32_t> ids) const {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::shared_ptr<const PromptImages>> Engine::LoadImages(
+    const v1::StartGroup& request, TenantId tenant) const {
+  if (request.images().empty()) return nullptr;
+  if (!LieWithin(request.images(), request.prompt_ids_size())) {
+    return absl::FailedPreconditionError("a group has an image outside its prompt");
+  }
+  const ModelConfig& model = weights(tenant).decoder->config();
+  auto images = std::make_shared<PromptImages>();
+  for (const v1::ImageRef& image : request.images()) {
+    absl::StatusOr<Tensor> pixels = LoadPixels(image, model);
+    if (absl::IsNotFound(pixels.status()) && !needs_images_)
+      pixels = BlankPixels(image, *model.vision);
+    HONE_RETURN_IF_ERROR(pixels.status());
+    images->all.push_back({image.first_token(), *std::move(pixels)});
+  }
+  return images;
+}
+
 absl::Status Engine::Start(v1::StartGroup request, Client client, int32_t top_logprobs) {
   HONE_RETURN_IF_ERROR(CheckIds(request.prompt_ids()));
-  return scheduler_.Start(std::move(request), client, top_logprobs);
+  if (request.returns_experts() && routed_ == 0) {
+    return absl::FailedPreconditionError("a group asks for its experts, and the model has none");
+  }
+  HONE_ASSIGN_OR_RETURN(auto images, LoadImages(request, client.tenant));
+  return scheduler_.Start(std::move(request), client, top_logprobs, std::move(images));
 }
 
 absl::Status Engine::Extend(const v1::ExtendSequence& request, Client client) {
@@ -94,11 +123,15 @@ Engine::StepResult Engine::Step() {
 
   const QueuedStep step = std::move(queued_.front());
   queued_.pop_front();
-  const auto& [drawn, top, work] = step.pending;
+  const auto& [drawn, top, experts, work] = step.pending;
   work.Await();
-  const StepTokens tokens = {Values<int64_t>(drawn.ids), Values<float>(drawn.logprobs),
-                             Values<int64_t>(top.ids), Values<float>(top.logprobs),
-                             runner_.top_count()};
+  const StepTokens tokens = {Values<int64_t>(drawn.ids),
+                             Values<float>(drawn.logprobs),
+                             Values<int64_t>(top.ids),
+                             Values<float>(top.logprobs),
+                             runner_.top_count(),
+                             Values<int32_t>(experts),
+                             routed_};
   const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
   static_cast<StepOutcome&>(result) = scheduler_.Advance(tokens, step.versions, now);
   for (const auto& [tenant, run] : result.runs) {

@@ -23,6 +23,7 @@ struct EngineOptions {
   SchedulerLimits limits;
   bool fp8_cache = false;
   bool graphs = true;
+  bool needs_images = false;  // so a missing one fails its run
 };
 
 class Engine {
@@ -39,8 +40,10 @@ class Engine {
   // It begins with tenant 0.
   Engine(ServedWeights weights, const EngineOptions& options);
 
-  // Its model must have the others' shape. The cache grows to the sum of the tenants' pages.
-  TenantId AddTenant(ServedWeights weights, int32_t pages, int32_t shortest_completion = 0);
+  // Its model must have the others' shape. The cache grows to the sum of the tenants' pages
+  // and states.
+  TenantId AddTenant(ServedWeights weights, int32_t pages, int32_t shortest_completion = 0,
+                     int32_t states = 0);
   void RemoveTenant(TenantId tenant);
 
   const ServedWeights& weights(TenantId tenant = 0) const { return tenants_.at(tenant).weights; }
@@ -63,6 +66,7 @@ class Engine {
   struct Tenant {
     ServedWeights weights;
     int32_t pages = 0;
+    int32_t states = 0;
   };
 
   struct QueuedStep {
@@ -72,9 +76,13 @@ class Engine {
   };
 
   absl::Status CheckIds(absl::Span<const int32_t> ids) const;
+  absl::StatusOr<std::shared_ptr<const PromptImages>> LoadImages(const v1::StartGroup& request,
+                                                                 TenantId tenant) const;
   void Queue(const StepPlan& plan);
 
   const int64_t vocab_;
+  const int64_t routed_;  // experts for each token
+  const bool needs_images_;
   std::map<TenantId, Tenant> tenants_;
   Scheduler scheduler_;
   ModelRunner runner_;

@@ -69,6 +69,7 @@ bool Scheduler::MakeRoom(const LiveGroup& group, const LiveSequence& sequence, b
     // A spare page for each sequence, so that what is admitted is not preempted at once.
     const int32_t ahead = running.Ahead(group.client.owner);
     return missing() + (ahead > 0 ? ahead + 1 : 0) <= pool_.free() &&
+           pool_.HasStatesFor(group.prompt, sequence.cached) &&
            running.run + running.api < limits_.running_sequences;
   };
   const auto evict = [&](TenantId from) { return EvictNewest(from, nullptr, &sequence); };

@@ -7,6 +7,7 @@
 
 #include "common/kernels/layouts.h"
 #include "hone/v1/workers.pb.h"
+#include "services/rollout/expert_log.h"
 #include "services/rollout/step_plan.h"
 
 namespace hone {
@@ -39,6 +40,10 @@ struct LiveSequence {
   int32_t limit = 0;      // its tokens when this turn is at its longest
   int32_t last_draw = 0;  // its index in its step
   int32_t stops = 0;      // a draw from before its last stop is thrown away
+  int32_t length_at_stop = 0;
+
+  ExpertLog experts;
+  int32_t experts_reported = 0;  // tokens
 
   int32_t length() const { return static_cast<int32_t>(tokens.size()); }
   bool Decodes() const { return phase == Phase::kRunning && planned < limit; }
@@ -48,8 +53,11 @@ struct LiveGroup {
   v1::StartGroup request;
   Client client;
   int32_t top_logprobs = 0;
+  std::shared_ptr<const PromptImages> images;  // may be null
   std::vector<LiveSequence> sequences;
   PagedTokens prompt;
+  int64_t next_position = 0;  // after the prompt, where an image takes fewer than it has tokens
+  ExpertLog prompt_experts;
   double first_token_time = 0;
 
   int32_t Count(Phase phase) const {

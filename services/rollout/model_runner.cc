@@ -11,8 +11,19 @@ int64_t RecordedRows(int64_t rows) {
   return RoundUp(rows, std::max<int64_t>(16, std::bit_floor<uint64_t>(rows) / 4));
 }
 
+// The first `kept` rows stay.
+void Lengthen(Tensor& pool, int64_t rows, int64_t kept) {
+  if (!pool.defined() || pool.size(0) >= rows) return;
+  std::vector<int64_t> shape = pool.sizes().vec();
+  shape[0] = rows;
+  Tensor larger = pool.new_empty(shape);
+  larger.narrow(0, 0, kept).copy_(pool.narrow(0, 0, kept));
+  pool = std::move(larger);
+}
+
 Tensor Fetch(const Tensor& x) {
-  return StagingBuffer(x.numel(), x.scalar_type(), x.device()).copy_(x, /*non_blocking=*/true);
+  return StagingBuffer(x.numel(), x.scalar_type(), x.device())
+      .copy_(x.flatten(), /*non_blocking=*/true);
 }
 
 }  // namespace
@@ -23,19 +34,30 @@ ModelRunner::ModelRunner(AdaptedModel model, const RunnerOptions& options)
       shape_(model.decoder->attention_shape()) {
   const Decoder& decoder = *(models_[0] = std::move(model)).decoder;
   const Backend& backend = decoder.backend();
-  // The page past the scheduler's takes the KV of the padding.
+  // The page and the state past the scheduler's are the padding's.
   for (const DecoderLayer& layer : decoder.layers()) {
-    states_.push_back(layer.AllocateState(options.pages + 1, options.fp8_cache));
+    states_.push_back(
+        layer.AllocateState({options.pages + 1, options.states + 1, options.fp8_cache}));
   }
   lines_ = at::zeros({kLineCount, options.rows}, backend.options().dtype(at::kLong));
   logprobs_ = at::empty({options.rows}, backend.options().dtype(at::kFloat));
   logits_ = at::empty({options.rows, decoder.config().vocab}, logprobs_.options());
+  if (const ModelConfig& config = decoder.config(); config.RoutedPerToken() > 0) {
+    experts_ = lines_.new_empty(
+        {options.rows, config.ExpertLayers(config.layers), config.experts->active}, at::kInt);
+  }
   attention_ = kernels_.ReservePaged(options.rows, options.pages, shape_);
-  if (options.record && attention_) recorder_ = kernels_.NewRecorder();
-  if (!recorder_) return;
+  if (options.record && attention_ && decoder.recordable()) recorder_ = kernels_.NewRecorder();
+  if (!records()) return;
   // Memory cannot be taken back from a trainer's cache while recording, so the largest step, on
   // padding alone, takes what all recordings need now.
   Decode({}, options.rows);
+}
+
+bool ModelRunner::records() const {
+  if (!recorder_ || models_.size() != 1) return false;
+  const auto& adapter = models_.begin()->second.adapter;
+  return !adapter || adapter->recordable();
 }
 
 void ModelRunner::ForgetRecordings() {
@@ -56,23 +78,24 @@ void ModelRunner::Drop(TenantId tenant) {
   models_.erase(tenant);
 }
 
-void ModelRunner::Enlarge(int32_t pages, int32_t pages_to_keep) {
-  if (pages <= options_.pages) return;
+void ModelRunner::Enlarge(int32_t pages, int32_t pages_to_keep, int32_t states) {
+  if (pages <= options_.pages && states <= options_.states) return;
+  pages = std::max(pages, options_.pages);
   ForgetRecordings();
   // One pool at a time, so that there is never a second cache. If memory runs out midway, some are
   // only larger than they need be.
-  const int64_t used = int64_t{pages_to_keep} * kPageTokens;
   for (LayerState& state : states_) {
     for (Tensor* pool : {&state.kv.keys, &state.kv.values, &state.kv.scales}) {
-      if (!pool->defined()) continue;
-      Tensor larger =
-          pool->new_empty({(int64_t{pages} + 1) * kPageTokens, pool->size(1), pool->size(2)});
-      larger.narrow(0, 0, used).copy_(pool->narrow(0, 0, used));
-      *pool = std::move(larger);
+      Lengthen(*pool, (int64_t{pages} + 1) * kPageTokens, int64_t{pages_to_keep} * kPageTokens);
+    }
+    for (Tensor* pool : {&state.recurrent.matrices, &state.recurrent.history}) {
+      Lengthen(*pool, states + 1, options_.states);
+      if (pool->defined()) (*pool)[-1].zero_();
     }
   }
   attention_ = kernels_.ReservePaged(options_.rows, pages, shape_);
   options_.pages = pages;
+  options_.states = std::max(states, options_.states);
 }
 
 const Decoder& ModelRunner::DecoderFor(Ranges ranges) const {
@@ -95,10 +118,12 @@ Pass ModelRunner::BeginPass(Ranges ranges, Tensor tokens, const Tensor& position
 
 PendingTokens ModelRunner::Queue(const StepPlan& plan) {
   const int64_t draws = std::ssize(plan.drawing_rows);
+  Tensor experts;
   if (plan.decodes()) {
     Decode(plan, records() ? std::min<int64_t>(RecordedRows(draws), options_.rows) : draws);
+    if (plan.returns_experts) experts = experts_.narrow(0, 0, draws);
   } else {
-    Prefill(plan);
+    experts = Prefill(plan);
   }
   // These two read the logits that the step left behind, and so are in no recording.
   const SampledTokens drawn = {lines_[kDrawn].narrow(0, 0, draws), logprobs_.narrow(0, 0, draws)};
@@ -107,6 +132,7 @@ PendingTokens ModelRunner::Queue(const StepPlan& plan) {
   }
   return {{Fetch(drawn.ids), Fetch(drawn.logprobs)},
           plan.ranked_draws.empty() ? SampledTokens() : Rank(plan),
+          experts.defined() ? Fetch(experts) : Tensor(),
           QueuedWork(lines_.device())};
 }
 
@@ -124,29 +150,43 @@ SampledTokens ModelRunner::Rank(const StepPlan& plan) const {
   return {Fetch(at::cat(ids).flatten()), Fetch(at::cat(logprobs).flatten())};
 }
 
-void ModelRunner::Prefill(const StepPlan& plan) const {
+Tensor ModelRunner::Prefill(const StepPlan& plan) const {
   const at::Device device = lines_.device();
   Pass pass =
       BeginPass(plan.ranges, ToDevice(plan.tokens, device), ToDevice(plan.positions, device));
   pass.slots = ToDevice(plan.slots, device);
+  if (!plan.states_from.empty()) pass.state_slots.from = ToDevice(plan.states_from, device);
+  if (!plan.states_to.empty()) pass.state_slots.to = ToDevice(plan.states_to, device);
+  if (plan.returns_experts) {
+    pass.routing.chosen =
+        experts_.new_empty({pass.tokens.size(0), experts_.size(1), experts_.size(2)});
+  }
+  for (const auto& [prompt_row, images] : plan.images) {
+    for (const PassImage& image : images->all) {
+      const int64_t row = prompt_row + image.first_row;
+      DecoderFor(plan.ranges).AddImage(row, plan.positions[row], image.pixels, pass);
+    }
+  }
   std::unique_ptr<PagedAttention> extended;
   if (plan.extensions.empty()) {
-    pass.packed = kernels_.PlanPacked(plan.segments, shape_);
+    DecoderFor(plan.ranges).PlanPacked(plan.segments, pass);
   } else {
     extended = kernels_.PlanExtended(plan.extensions, shape_);
     pass.paged = extended.get();
+    pass.extensions = plan.extensions;
   }
   Draw(DecoderFor(plan.ranges), pass, ToDevice(plan.drawing_rows, device),
        ToDevice(plan.temperatures, device), ToDevice(plan.uniforms, device));
+  return pass.routing.chosen;
 }
 
 void ModelRunner::Decode(const StepPlan& plan, int64_t rows) {
   Upload(plan, rows);
-  if (!attention_) return DecodeRows(plan.ranges, rows, *kernels_.PlanPaged(plan.groups, shape_));
+  if (!attention_) return DecodeRows(plan, rows, *kernels_.PlanPaged(plan.groups, shape_));
   attention_->Plan(plan.groups, static_cast<int32_t>(rows));
   if (const auto found = recordings_.find(rows); found != recordings_.end()) return found->second();
   // Running it first lets the libraries set themselves up, which they cannot do while recording.
-  DecodeRows(plan.ranges, rows, *attention_);
+  DecodeRows(plan, rows, *attention_);
   if (!records()) return;
   recordings_[rows] = recorder_->Record([this, rows] { DecodeRows({}, rows, *attention_); });
 }
@@ -165,17 +205,26 @@ void ModelRunner::Upload(const StepPlan& plan, int64_t rows) const {
         real && plan.awaited_draws[row] >= 0 ? plan.awaited_draws[row] : width + row;
     line(kPositions)[row] = real ? plan.positions[row] : 0;
     line(kSlots)[row] = real ? plan.slots[row] : int64_t{options_.pages} * kPageTokens;
+    const bool has_state = real && !plan.states_to.empty();
+    line(kStatesFrom)[row] = has_state ? plan.states_from[row] : options_.states;
+    line(kStatesTo)[row] = has_state ? plan.states_to[row] : options_.states;
     floats[row] = real ? plan.temperatures[row] : 1;
     floats[width + row] = real ? plan.uniforms[row] : 0;
   }
   lines_.slice(0, kKnown).flatten().copy_(staged, /*non_blocking=*/true);
 }
 
-void ModelRunner::DecodeRows(Ranges ranges, int64_t rows, const PagedAttention& attention) const {
+// A recording has an empty plan.
+void ModelRunner::DecodeRows(const StepPlan& plan, int64_t rows,
+                             const PagedAttention& attention) const {
+  const Ranges ranges = plan.ranges;
   const auto line = [&](Line which) { return lines_[which].narrow(0, 0, rows); };
   Pass pass = BeginPass(ranges, lines_.flatten().gather(0, line(kSources)), line(kPositions));
   pass.slots = line(kSlots);
+  pass.state_slots = {line(kStatesFrom), line(kStatesTo)};
   pass.paged = &attention;
+  pass.groups = plan.groups;
+  if (experts_.defined()) pass.routing.chosen = experts_.narrow(0, 0, rows);
   const Tensor floats = lines_[kFloats].view(at::kFloat);
   Draw(DecoderFor(ranges), pass, /*rows=*/{}, floats.narrow(0, 0, rows),
        floats.narrow(0, options_.rows, rows));

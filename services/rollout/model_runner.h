@@ -23,12 +23,18 @@ struct RunnerOptions {
   int32_t rows = 0;  // the most draws in a step
   bool fp8_cache = false;
   bool record = false;
+  int32_t states = 0;
+};
+
+struct PromptImages {
+  std::vector<PassImage> all;  // with rows that count from the prompt's first
 };
 
 // A step's tokens, on their way to the host.
 struct PendingTokens {
   SampledTokens tokens;
   SampledTokens top;  // [ranked draws * top_count], or undefined if none is ranked
+  Tensor experts;     // int32, for each row if the plan asked
   QueuedWork work;
 };
 
@@ -41,26 +47,37 @@ class ModelRunner {
   void Use(TenantId tenant, AdaptedModel model);
   void Drop(TenantId tenant);
   // To that many, if it has fewer. They keep what they hold.
-  void Enlarge(int32_t pages, int32_t pages_to_keep);
+  void Enlarge(int32_t pages, int32_t pages_to_keep, int32_t states = 0);
   PendingTokens Queue(const StepPlan& plan);
   int64_t top_count() const { return std::min<int64_t>(kMostTopLogProbs, logits_.size(1)); }
 
  private:
   // The buffer has a line of each, as long as the most rows. The last has two of fp32.
-  enum Line { kDrawn, kKnown, kSources, kPositions, kSlots, kFloats, kLineCount };
+  enum Line {
+    kDrawn,
+    kKnown,
+    kSources,
+    kPositions,
+    kSlots,
+    kStatesFrom,
+    kStatesTo,
+    kFloats,
+    kLineCount
+  };
 
   using Ranges = std::span<const TenantRows>;
 
-  bool records() const { return recorder_ && models_.size() == 1; }
+  bool records() const;
   void ForgetRecordings();
   // With one tenant these ignore `ranges`, and its adapter covers the padding too.
   const Decoder& DecoderFor(Ranges ranges) const;
   Pass BeginPass(Ranges ranges, Tensor tokens, const Tensor& positions) const;
 
-  void Prefill(const StepPlan& plan) const;
+  // Gives its rows' experts, if the plan asks for them.
+  Tensor Prefill(const StepPlan& plan) const;
   void Decode(const StepPlan& plan, int64_t rows);
   void Upload(const StepPlan& plan, int64_t rows) const;
-  void DecodeRows(Ranges ranges, int64_t rows, const PagedAttention& attention) const;
+  void DecodeRows(const StepPlan& plan, int64_t rows, const PagedAttention& attention) const;
   void Draw(const Decoder& decoder, const Pass& pass, const Tensor& rows,
             const Tensor& temperatures, const Tensor& uniforms) const;
   SampledTokens Rank(const StepPlan& plan) const;
@@ -73,6 +90,7 @@ class ModelRunner {
   Tensor lines_;     // [kLineCount, rows], int64
   Tensor logprobs_;  // [rows]
   Tensor logits_;    // [rows, vocab]
+  Tensor experts_;   // ExpertRouting::chosen of a decode step; undefined for a model with none
 
   std::unique_ptr<ReplayableAttention> attention_;  // may be null
   std::unique_ptr<Recorder> recorder_;              // may be null

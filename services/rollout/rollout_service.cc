@@ -204,7 +204,8 @@ class RolloutLoop {
   TenantId Seat(ServedRun& run, int32_t seq_len) {
     const SchedulerLimits& limits = run.options().limits;
     if (loop_) {
-      return engine().AddTenant(run.TakeFirstWeights(), limits.pages, limits.shortest_completion);
+      return engine().AddTenant(run.TakeFirstWeights(), limits.pages, limits.shortest_completion,
+                                limits.states);
     }
     const auto wake = [this] {
       if (!woken_.exchange(true)) link_.Wake();

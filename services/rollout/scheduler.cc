@@ -70,14 +70,16 @@ void Scheduler::BeginTurn(LiveSequence& sequence, int32_t max_tokens, Client cli
   sequence.limit = sequence.length() + MostTokens(max_tokens, shortest, sequence.seed);
 }
 
-absl::Status Scheduler::Start(v1::StartGroup request, Client client, int32_t top_logprobs) {
+absl::Status Scheduler::Start(v1::StartGroup request, Client client, int32_t top_logprobs,
+                              std::shared_ptr<const PromptImages> images) {
   if (request.prompt_ids().empty() || request.seeds().empty() || request.max_tokens() < 1) {
     return absl::FailedPreconditionError("a group needs a prompt, a seed and room for a token");
   }
   HONE_RETURN_IF_ERROR(CheckRoom(request.prompt_ids_size(), request.max_tokens()));
   const auto place = std::ranges::find_if(
       groups_, [client](const LiveGroup& other) { return other.client > client; });
-  LiveGroup& group = *groups_.insert(place, {std::move(request), client, top_logprobs});
+  LiveGroup& group =
+      *groups_.insert(place, {std::move(request), client, top_logprobs, std::move(images)});
   for (const uint64_t seed : group.request.seeds()) {
     group.sequences.push_back({.seed = seed});
     BeginTurn(group.sequences.back(), group.request.max_tokens(), client);
@@ -128,9 +130,14 @@ void Scheduler::Stop(LiveGroup& group, LiveSequence& sequence, Phase phase) {
   sequence.phase = phase;
   sequence.planned = sequence.length();
   ++sequence.stops;
+  sequence.length_at_stop = sequence.length();
   if (phase != Phase::kPaused) return FreePages(group, sequence);
-  // The next turn begins with the last token, whether or not a wasted row has cached it.
-  sequence.cached.length = sequence.length() - 1;
+  if (!pool_.recurrent()) {
+    // The next turn begins with the last token, whether or not a wasted row has cached it.
+    sequence.cached.length = sequence.length() - 1;
+  } else if (sequence.cached.length > sequence.length()) {
+    pool_.Release(sequence.cached);  // its state has taken in a token that is thrown away
+  }
 }
 
 void Scheduler::FreePages(LiveGroup& group, LiveSequence& sequence) {
@@ -142,12 +149,33 @@ void Scheduler::FreePages(LiveGroup& group, LiveSequence& sequence) {
 }
 
 void Scheduler::Forget(Groups::iterator group) {
-  for (std::vector<Draw>& step : in_flight_) {
-    for (Draw& draw : step) {
+  for (Step& step : in_flight_) {
+    for (Draw& draw : step.draws) {
       if (draw.group == &*group) draw = {};
     }
+    std::erase_if(step.routed, [&](const Routed& rows) { return rows.group == &*group; });
   }
   groups_.erase(group);
+}
+
+void Scheduler::LogExperts(const Routed& rows, const StepTokens& tokens) {
+  LiveSequence* sequence = rows.sequence;
+  const bool stopped = sequence != nullptr && sequence->stops != rows.stops;
+  const int32_t end = stopped ? std::min(rows.end, sequence->length_at_stop) : rows.end;
+  if (end <= rows.first_token) return;
+  const int64_t width = tokens.experts_count;
+  (sequence != nullptr ? sequence->experts : rows.group->prompt_experts)
+      .Add(rows.first_token,
+           tokens.experts.subspan(rows.first_row * width, (end - rows.first_token) * width), width);
+}
+
+v1::Trajectory Scheduler::TakeTurn(LiveSequence& sequence) {
+  v1::Trajectory turn = std::exchange(sequence.turn, {});
+  const int32_t end = std::max(sequence.length() - 1, 0);
+  std::string experts =
+      sequence.experts.Between(std::exchange(sequence.experts_reported, end), end);
+  if (!experts.empty()) turn.set_experts(std::move(experts));
+  return turn;
 }
 
 void Scheduler::Accept(const Draw& draw, ApiToken token, const v1::WeightVersion& version,
@@ -179,14 +207,19 @@ void Scheduler::Accept(const Draw& draw, ApiToken token, const v1::WeightVersion
   turn.set_group_id(group.request.group_id());
   turn.set_sequence(token.sequence);
   turn.set_first_token_time(group.first_token_time);
-  *turn.mutable_trajectory() = std::exchange(sequence.turn, {});
+  if (group.request.returns_experts() && sequence.length() == sequence.turn.token_ids_size()) {
+    turn.set_prompt_experts(group.prompt_experts.Between(0, group.request.prompt_ids_size()));
+  }
+  *turn.mutable_trajectory() = TakeTurn(sequence);
 }
 
 StepOutcome Scheduler::Advance(const StepTokens& tokens, const TenantVersions& versions,
                                double now) {
   StepOutcome outcome;
-  for (size_t i = 0; i < in_flight_.front().size(); ++i) {
-    const Draw& draw = in_flight_.front()[i];
+  const Step& step = in_flight_.front();
+  for (const Routed& rows : step.routed) LogExperts(rows, tokens);
+  for (size_t i = 0; i < step.draws.size(); ++i) {
+    const Draw& draw = step.draws[i];
     if (draw.group == nullptr || draw.stops != draw.sequence->stops) continue;
     if (draw.group->first_token_time == 0) draw.group->first_token_time = now;
     ApiToken token = {{static_cast<int32_t>(tokens.ids[i]), tokens.logprobs[i]}};
@@ -207,7 +240,11 @@ StepOutcome Scheduler::Advance(const StepTokens& tokens, const TenantVersions& v
       v1::GroupFinished& result = outcome.runs[group->client.tenant].finished.emplace_back();
       result.set_group_id(group->request.group_id());
       result.set_first_token_time(group->first_token_time);
-      for (LiveSequence& each : group->sequences) *result.add_trajectories() = std::move(each.turn);
+      for (LiveSequence& each : group->sequences) *result.add_trajectories() = TakeTurn(each);
+      if (group->request.returns_experts()) {
+        result.set_prompt_experts(
+            group->prompt_experts.Between(0, group->request.prompt_ids_size()));
+      }
     }
     Forget(group);
   }

@@ -30,6 +30,7 @@ struct SchedulerLimits {
   int32_t steps_in_flight = 1;      // 2 plans a step before the tokens of the last are known
   int32_t shortest_completion = 0;  // the first tenant's; see ModelDebugSpec
   bool mixed_prefills = true;       // whether several tenants may be prefilled in one step
+  int32_t states = 0;               // of recurrent layers: none, or at least 2
 };
 
 // The answers to a step's draws.
@@ -40,6 +41,9 @@ struct StepTokens {
   std::span<const int64_t> top_ids;
   std::span<const float> top_logprobs;
   int64_t top_count = 0;
+  // If the plan asked: equally many for each of its rows.
+  std::span<const int32_t> experts;
+  int64_t experts_count = 0;
 };
 
 struct RunOutcome {
@@ -59,7 +63,8 @@ using TenantVersions = std::map<TenantId, v1::WeightVersion>;
 class Scheduler {
  public:
   // It begins with tenant 0.
-  explicit Scheduler(const SchedulerLimits& limits) : limits_(limits), pool_(limits.pages) {
+  explicit Scheduler(const SchedulerLimits& limits)
+      : limits_(limits), pool_(limits.pages, limits.states) {
     AddTenant(limits.shortest_completion);
   }
 
@@ -68,9 +73,10 @@ class Scheduler {
   void RemoveTenant(TenantId tenant);
   // Tenants share steps only if these are equal, as they are at first.
   void SetDecoder(TenantId tenant, const void* decoder) { tenants_.at(tenant).decoder = decoder; }
-  void Enlarge(int32_t pages) { pool_.Enlarge(pages); }
+  void Enlarge(int32_t pages, int32_t states = 0) { pool_.Enlarge(pages, states); }
 
-  absl::Status Start(v1::StartGroup request, Client client = {}, int32_t top_logprobs = 0);
+  absl::Status Start(v1::StartGroup request, Client client = {}, int32_t top_logprobs = 0,
+                     std::shared_ptr<const PromptImages> images = nullptr);
   absl::Status Extend(const v1::ExtendSequence& request, Client client = {});
   void End(int64_t group_id, int32_t sequence, Client client = {});
   void Release(int64_t group_id, Client client = {});
@@ -109,6 +115,21 @@ class Scheduler {
     int32_t rank = 0;  // its index among the ranked draws
   };
 
+  // Rows of a step whose experts are wanted: a prompt's, or some of a sequence's.
+  struct Routed {
+    LiveGroup* group = nullptr;
+    LiveSequence* sequence = nullptr;
+    int32_t stops = 0;
+    int64_t first_row = 0;
+    int32_t first_token = 0;
+    int32_t end = 0;
+  };
+
+  struct Step {
+    std::vector<Draw> draws;
+    std::vector<Routed> routed;
+  };
+
   // The running sequences, while a step is planned.
   struct Running {
     int32_t run = 0;
@@ -130,11 +151,15 @@ class Scheduler {
   void Forget(Groups::iterator group);
   void Accept(const Draw& draw, ApiToken token, const v1::WeightVersion& version,
               StepOutcome& outcome);
+  static void LogExperts(const Routed& rows, const StepTokens& tokens);
+  static v1::Trajectory TakeTurn(LiveSequence& sequence);
 
   // step_planning.cc
   void PlanPrefill(StepPlan& plan);
   bool CanJoin(TenantId tenant, const StepPlan& plan) const;
   bool Admit(LiveGroup& group, Running& running, StepPlan& plan);
+  void AddOwnRows(LiveGroup& group, LiveSequence& sequence, int32_t end, StepPlan& plan);
+  void AddPrompt(LiveGroup& group, StepPlan& plan);
   void AddExtension(LiveGroup& group, LiveSequence& sequence, StepPlan& plan);
   void AddPrefill(LiveGroup& group, LiveSequence& sequence, size_t root, StepPlan& plan);
   void PlanDecode(StepPlan& plan);
@@ -161,9 +186,10 @@ class Scheduler {
   TenantId next_tenant_ = 0;
   int64_t ticks_ = 0;
   int32_t prefills_in_a_row_ = 0;
-  Groups groups_;                            // by client, and then oldest first
-  std::vector<Draw> drawing_;                // of the step being planned
-  std::deque<std::vector<Draw>> in_flight_;  // oldest first
+  Groups groups_;                // by client, and then oldest first
+  std::vector<Draw> drawing_;    // of the step being planned
+  std::vector<Routed> routing_;  // likewise
+  std::deque<Step> in_flight_;   // oldest first
   bool stalled_ = false;
   int64_t preemptions_ = 0;
 };

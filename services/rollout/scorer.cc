@@ -31,7 +31,7 @@ void ForEachChunk(const Decoder& decoder, const Adapter* adapter, const std::vec
   std::iota(positions.begin(), positions.end(), 0);
   Pass pass = decoder.BeginPass({ids.begin(), ids.end() - 1}, positions, adapter);
   const PackedSegment whole = {0, rows, rows};
-  pass.packed = backend.kernels->PlanPacked({&whole, 1}, decoder.attention_shape());
+  decoder.PlanPacked({&whole, 1}, pass);
   const Stream stream = decoder.Infer(pass);
 
   const Tensor targets = ToDevice(ids, backend.device).slice(0, 1);

@@ -51,11 +51,16 @@ SchedulerLimits PlanServing(const Decoder& decoder, const v1::RunSpec& spec) {
       sizes.SampledLogits(running) + std::max(prefill, seq_len) * sizes.LayerToken();
   // As many again may be between turns. The bound keeps a tiny model's list of pages short.
   const int64_t wanted = 2 * running * (CeilDiv<int64_t>(seq_len, kPageTokens) + 1);
-  const int64_t fitting = std::max(usable - step, usable / 2) / sizes.Page();
+  const int64_t cache = std::max(usable - step, usable / 2);
+  // A sequence may have a prompt to itself, which has a state too.
+  const int64_t states =
+      sizes.State() == 0 ? 0 : std::clamp<int64_t>(cache / 2 / sizes.State(), 2, 2 * running);
+  const int64_t fitting = (cache - states * sizes.State()) / sizes.Page();
   return {.pages = static_cast<int32_t>(std::clamp<int64_t>(std::min(wanted, fitting), 2, 1 << 22)),
           .running_sequences = static_cast<int32_t>(running),
           .prefill_tokens = static_cast<int32_t>(prefill),
-          .steps_in_flight = StepsInFlight(backend)};
+          .steps_in_flight = StepsInFlight(backend),
+          .states = static_cast<int32_t>(states)};
 }
 
 }  // namespace hone

@@ -52,15 +52,19 @@ absl::StatusOr<std::unique_ptr<ServedRun>> ServedRun::Load(v1::WorkerCommand& lo
   const MemoryPlan& memory = run->tenancy_->memory;
   SchedulerLimits limits = {memory.kv_pages, memory.running_sequences, memory.prefill_tokens,
                             StepsInFlight(run->base_.backend)};
+  limits.states = memory.state_slots;
   // Set at all, it says that no memory need be left for a trainer.
   if (request.has_adapter_path()) {
     limits = PlanServing(*first.decoder, spec);
     limits.pages = std::max(limits.pages / std::max(request.tenants(), 1),
                             PagesFor(spec.model().seq_len()) + 1);
+    if (limits.states > 0)
+      limits.states = std::max(limits.states / std::max(request.tenants(), 1), 2);
   }
   limits.shortest_completion = spec.model().debug().shortest_completion();
   run->options_ = {limits, spec.rollout().kv_cache_dtype() == v1::KV_CACHE_DTYPE_FP8,
-                   spec.model().cuda_graphs()};
+                   spec.model().cuda_graphs(),
+                   spec.model().vlm().missing_image_policy() == v1::MISSING_IMAGE_POLICY_ERROR};
   run->first_ = {std::move(first.decoder), std::move(first.adapter)};
   return run;
 }

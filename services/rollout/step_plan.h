@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "common/kernels/layouts.h"
@@ -19,6 +20,9 @@ struct TenantRows {
   int64_t end = 0;
 };
 
+// The pixels of a prompt's images, which the scheduler only carries.
+struct PromptImages;
+
 struct StepPlan {
   // They cover the rows, in order. Their tenants have one decoder.
   std::vector<TenantRows> ranges;
@@ -34,6 +38,13 @@ struct StepPlan {
   std::vector<PackedSegment> segments;
   std::vector<PagedExtension> extensions;
   std::vector<PagedGroup> groups;
+
+  // With recurrent layers: StateSlots.
+  std::vector<int64_t> states_from;
+  std::vector<int64_t> states_to;
+  // By the first row of their prompt.
+  std::vector<std::pair<int64_t, std::shared_ptr<const PromptImages>>> images;
+  bool returns_experts = false;
 
   // One entry for each token to sample. A decode step draws from every row, in order.
   std::vector<int64_t> drawing_rows;

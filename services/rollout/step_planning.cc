@@ -1,8 +1,8 @@
 // How the Scheduler fills the next step.
 #include <algorithm>
 
-#include "absl/types/span.h"
 #include "common/base/random.h"
+#include "common/images/image_tokens.h"
 #include "services/rollout/scheduler.h"
 
 namespace hone {
@@ -11,20 +11,8 @@ namespace {
 // With several runs, one's stream of prompts must not keep the others from decoding.
 constexpr int32_t kMostPrefillsInARow = 4;
 
-// Appends the rows of `ids` from `first` on. `cached` has room for them all.
-void AddRows(absl::Span<const int32_t> ids, int32_t first, const PagedTokens& cached,
-             int32_t tokens_before, StepPlan& plan) {
-  for (int32_t i = first; i < std::ssize(ids); ++i) {
-    plan.tokens.push_back(ids[i]);
-    plan.positions.push_back(tokens_before + i);
-    plan.slots.push_back(cached.Slot(i));
-  }
-}
-
-void AddSegment(absl::Span<const int32_t> ids, const PagedTokens& cached, int32_t tokens_before,
-                int32_t depth, StepPlan& plan) {
-  const auto begin = static_cast<int32_t>(plan.tokens.size());
-  AddRows(ids, /*first=*/0, cached, tokens_before, plan);
+void EndSegment(int32_t depth, StepPlan& plan) {
+  const int32_t begin = plan.segments.empty() ? 0 : plan.segments.back().end;
   const auto end = static_cast<int32_t>(plan.tokens.size());
   plan.segments.push_back({begin, end, end, depth});
 }
@@ -50,7 +38,8 @@ std::optional<StepPlan> Scheduler::Plan() {
   stalled_ = drawing_.empty() && in_flight_.empty();
   if (drawing_.empty()) return std::nullopt;
   prefills_in_a_row_ = plan.decodes() ? 0 : std::min(prefills_in_a_row_ + 1, kMostPrefillsInARow);
-  in_flight_.push_back(std::exchange(drawing_, {}));
+  plan.returns_experts = !routing_.empty();
+  in_flight_.push_back({std::exchange(drawing_, {}), std::exchange(routing_, {})});
   return plan;
 }
 
@@ -98,6 +87,9 @@ bool Scheduler::Admit(LiveGroup& group, Running& running, StepPlan& plan) {
   const size_t root = plan.segments.size();
   for (LiveSequence& sequence : group.sequences) {
     if (sequence.phase != Phase::kQueued) continue;
+    // A recurrent state cannot give back its last token, which the next must be drawn from.
+    if (sequence.length() > 0 && sequence.cached.length == sequence.length())
+      pool_.Release(sequence.cached);
     const bool first = plan.segments.size() == root;
     // One that lost its own pages can still read the prompt's.
     sequence.holds_pages |= under_way && first && group.prompt.length > 0 && sequence.length() > 0;
@@ -120,24 +112,53 @@ bool Scheduler::Admit(LiveGroup& group, Running& running, StepPlan& plan) {
   return true;
 }
 
+// Those that are not cached, up to `end`. A token that is still being drawn is left as 0.
+void Scheduler::AddOwnRows(LiveGroup& group, LiveSequence& sequence, int32_t end, StepPlan& plan) {
+  const int32_t first = sequence.cached.length;
+  pool_.Grow(sequence.cached, end);
+  if (first == end) return;
+  if (pool_.recurrent()) {
+    plan.states_from.push_back(first == 0 ? group.prompt.state : sequence.cached.state);
+    plan.states_to.push_back(sequence.cached.state);
+  }
+  if (group.request.returns_experts()) {
+    routing_.push_back({&group, &sequence, sequence.stops, std::ssize(plan.tokens), first, end});
+  }
+  for (int32_t i = first; i < end; ++i) {
+    plan.tokens.push_back(i < sequence.length() ? sequence.tokens[i] : 0);
+    plan.positions.push_back(group.next_position + i);
+    plan.slots.push_back(sequence.cached.Slot(i));
+  }
+}
+
+void Scheduler::AddPrompt(LiveGroup& group, StepPlan& plan) {
+  const auto& ids = group.request.prompt_ids();
+  const int64_t first_row = std::ssize(plan.tokens);
+  pool_.Grow(group.prompt, ids.size());
+  if (pool_.recurrent()) plan.states_to.push_back(group.prompt.state);
+  if (group.request.returns_experts())
+    routing_.push_back({.group = &group, .first_row = first_row, .end = ids.size()});
+  if (group.images) plan.images.emplace_back(first_row, group.images);
+  plan.tokens.insert(plan.tokens.end(), ids.begin(), ids.end());
+  group.next_position = AppendPositions(0, ids.size(), group.request.images(), plan.positions);
+  for (int32_t i = 0; i < ids.size(); ++i) plan.slots.push_back(group.prompt.Slot(i));
+  EndSegment(/*depth=*/0, plan);
+}
+
 void Scheduler::AddExtension(LiveGroup& group, LiveSequence& sequence, StepPlan& plan) {
-  const int32_t cached = sequence.cached.length;
-  pool_.Grow(sequence.cached, sequence.length());
-  AddRows(sequence.tokens, cached, sequence.cached, group.prompt.length, plan);
-  plan.extensions.push_back({group.prompt, sequence.cached, sequence.length() - cached});
+  const int32_t rows = sequence.length() - sequence.cached.length;
+  AddOwnRows(group, sequence, sequence.length(), plan);
+  plan.extensions.push_back({group.prompt, sequence.cached, rows});
   AddDraw(group, sequence, std::ssize(plan.tokens) - 1, plan);
 }
 
 // `root` is the index that the prompt's segment has, or is to have.
 void Scheduler::AddPrefill(LiveGroup& group, LiveSequence& sequence, size_t root, StepPlan& plan) {
-  const auto& prompt = group.request.prompt_ids();
-  if (plan.segments.size() == root) {
-    pool_.Grow(group.prompt, prompt.size());
-    AddSegment(prompt, group.prompt, /*tokens_before=*/0, /*depth=*/0, plan);
-  }
+  if (plan.segments.size() == root) AddPrompt(group, plan);
+  AddOwnRows(group, sequence, sequence.length(), plan);
+  plan.states_from.clear();  // a segment goes on from its parent
   if (!sequence.tokens.empty()) {
-    pool_.Grow(sequence.cached, sequence.length());
-    AddSegment(sequence.tokens, sequence.cached, prompt.size(), /*depth=*/1, plan);
+    EndSegment(/*depth=*/1, plan);
     plan.segments[root].subtree_end = plan.segments.back().end;
   }
   const PackedSegment& last = sequence.tokens.empty() ? plan.segments[root] : plan.segments.back();
@@ -160,13 +181,9 @@ void Scheduler::PlanDecode(StepPlan& plan) {
     for (LiveSequence& sequence : group.sequences) {
       if (!sequence.Decodes()) continue;
       const int32_t index = sequence.cached.length;
-      pool_.Grow(sequence.cached, index + 1);
-      const bool known = index < sequence.length();
-      plan.awaited_draws.push_back(known ? -1 : sequence.last_draw);
+      plan.awaited_draws.push_back(index < sequence.length() ? -1 : sequence.last_draw);
       AddDraw(group, sequence, std::ssize(plan.tokens), plan);
-      plan.tokens.push_back(known ? sequence.tokens[index] : 0);
-      plan.positions.push_back(group.prompt.length + index);
-      plan.slots.push_back(sequence.cached.Slot(index));
+      AddOwnRows(group, sequence, index + 1, plan);
       plan.groups.back().sequences.push_back(sequence.cached);
     }
     ExtendRanges(group.client.tenant, plan);

@@ -8,7 +8,8 @@ namespace hone {
 absl::StatusOr<ServedWeights> WeightUpdates::Load(const TensorSource& source,
                                                   const v1::WeightVersion& version) {
   if (!base_.lora) {
-    HONE_ASSIGN_OR_RETURN(served_.decoder, Decoder::Load(base_.config, {base_.backend, source}));
+    HONE_ASSIGN_OR_RETURN(served_.decoder,
+                          Decoder::Load(base_.config, {base_.backend, base_.Completed(source)}));
   } else if (!replaceable_.empty()) {
     HONE_RETURN_IF_ERROR(Overwrite(source));
   } else {

@@ -21,7 +21,10 @@ Recomputed ActivationStack::PartsOf(int64_t layer) const {
           .attention_inputs = has(v1::RECOMPUTE_TARGET_ATTN_PROJ),
           .attention = has(v1::RECOMPUTE_TARGET_ATTN),
           .mlp = has(v1::RECOMPUTE_TARGET_MLP),
-          .middle = whole};
+          .middle = whole,
+          .latent_up = has(v1::RECOMPUTE_TARGET_MLA_UP_PROJ),
+          .experts = has(v1::RECOMPUTE_TARGET_ROUTED_EXPERTS),
+          .recurrence = has(v1::RECOMPUTE_TARGET_LINEAR_ATTN)};
 }
 
 void ActivationStack::Push(DecoderLayer::Saved saved) {

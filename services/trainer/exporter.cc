@@ -34,6 +34,9 @@ absl::StatusOr<v1::RunSpec> ExportSpec(const ExportRequest& request) {
   if (request.model.empty()) model.set_revision(run.model().revision());
   model.set_quantization(run.model().quantization());
   *model.mutable_debug() = run.model().debug();
+  *model.mutable_moe() = run.model().moe();
+  if (run.model().has_index_cache()) *model.mutable_index_cache() = run.model().index_cache();
+  if (run.model().has_vlm()) *model.mutable_vlm() = run.model().vlm();
   if (std::error_code error; exists(request.weights / kAdapterConfig, error)) {
     model.mutable_lora()->set_adapter_path(request.weights.string());
   } else if (run.model().has_lora()) {
@@ -69,10 +72,11 @@ absl::StatusOr<Tensor> LogProbs(const ModelConfig& config, const WeightLoader& l
                                 const MicroBatch& tokens) {
   ModelConfig ends = config;
   ends.layers = 0;
+  ends.vision.reset();
   HONE_ASSIGN_OR_RETURN(const auto decoder, Decoder::Load(ends, loader));
   const Kernels& kernels = *loader.backend.kernels;
   Pass pass = decoder->BeginPass(tokens.tokens, tokens.positions, /*adapter=*/nullptr);
-  pass.packed = kernels.PlanPacked(tokens.segments, decoder->attention_shape());
+  decoder->PlanPacked(tokens.segments, pass);
   Stream stream = decoder->Embed(pass);
   for (int64_t index = 0; index < config.layers; ++index) {
     HONE_ASSIGN_OR_RETURN(const DecoderLayer layer, DecoderLayer::Load(config, index, loader));
@@ -89,7 +93,8 @@ absl::StatusOr<Tensor> LogProbs(const ModelConfig& config, const WeightLoader& l
 absl::Status ReportRounding(const TrainedWeights& weights, const ExportRequest& request,
                             std::istream& in, std::ostream& report) {
   const BaseModel& base = weights.base;
-  const ModelConfig config = base.lora ? base.lora->Applied(base.config) : base.config;
+  ModelConfig config = base.lora ? base.lora->Applied(base.config) : base.config;
+  if (config.latent) config.latent->has_indexer = config.latent->indexes;  // no others are written
   HONE_ASSIGN_OR_RETURN(const MicroBatch tokens, ReadSequences(in, config.vocab));
   HONE_ASSIGN_OR_RETURN(const TensorSource written, OpenTrained(PartialPath(request.out)));
   HONE_ASSIGN_OR_RETURN(const Tensor before,

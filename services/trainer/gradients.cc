@@ -5,6 +5,7 @@
 #include "common/base/progress.h"
 #include "common/base/status.h"
 #include "services/trainer/activation_stack.h"
+#include "services/trainer/batch_routing.h"
 #include "services/trainer/head_pass.h"
 #include "services/trainer/parallel/agreement.h"
 
@@ -45,7 +46,7 @@ absl::StatusOr<Tensor> ThroughHead(const Scorer& policy, const ContextShare& sha
 absl::Status ForwardBackward(const GradientJob& job, const MicroBatch& micro, const MicroLoss& loss,
                              Lockstep& lockstep) {
   const Decoder& decoder = *job.policy.decoder;
-  const PackedPass pass(job.policy, micro);
+  const PackedPass pass(job.policy, micro, job.loads);
   ActivationStack activations(job.spec.model().ac(),
                               job.budget.RecomputedLayers((*pass).tokens.size(0)), decoder);
   lockstep.Next();
@@ -61,11 +62,11 @@ absl::Status ForwardBackward(const GradientJob& job, const MicroBatch& micro, co
                         ThroughHead(job.policy, pass.share(), std::move(stream), loss));
   for (size_t index = decoder.layers().size(); index-- > 0;) {
     lockstep.Next();
-    const bool need_input = index > 0 || decoder.trains_embedding();
+    const bool need_input = index > 0 || decoder.TrainsInputs(*pass);
     grad = decoder.layers()[index].Backward(grad, *pass, activations.Pop(*pass), need_input);
     NoteProgress();
   }
-  if (decoder.trains_embedding()) decoder.EmbedBackward(grad, *pass);
+  if (decoder.TrainsInputs(*pass)) decoder.EmbedBackward(grad, *pass);
   return absl::OkStatus();
 }
 
@@ -143,10 +144,14 @@ absl::StatusOr<Foreseen> Foresee(const GradientJob& job, MicroBatches batch,
 
 }  // namespace
 
-absl::StatusOr<v1::TrainMetrics> AccumulateGradients(const GradientJob& job,
-                                                     const v1::TokenForest& forest,
+absl::StatusOr<v1::TrainMetrics> AccumulateGradients(GradientJob job, const v1::TokenForest& forest,
                                                      std::span<const MicroBatch> batch,
                                                      TokenValues* values) {
+  const Decoder& decoder = *job.policy.decoder;
+  if (const ModelConfig& model = decoder.config(); model.RoutedPerToken() > 0) {
+    job.loads = at::zeros({model.ExpertLayers(model.layers), model.experts->count},
+                          decoder.backend().options().dtype(at::kLong));
+  }
   BatchLoss loss(forest, job.spec.loss(), job.custom, values);
   const std::vector<MicroBatches> parts =
       CutIntoParts(batch, loss.counts(), loss.needs_whole_samples());
@@ -165,6 +170,7 @@ absl::StatusOr<v1::TrainMetrics> AccumulateGradients(const GradientJob& job,
       SumByName(*job.policy.parallel.mesh.all, job.policy.reports() ? own : NamedSums());
   v1::TrainMetrics metrics = loss.Metrics(sums);
   metrics.set_micro_batches(static_cast<int32_t>(sums["micro_batches"]));
+  if (job.loads.defined()) AddLoadMetrics(job.loads, *job.policy.parallel.mesh.all, metrics);
   return metrics;
 }
 

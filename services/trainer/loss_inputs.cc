@@ -10,9 +10,14 @@ namespace hone {
 namespace {
 
 // A copy is laid out as the original is, so each rank has the part that it needs.
-RangeSource RangesOf(NamedSlices slices) {
-  return [slices = std::move(slices)](const std::string& name, at::IntArrayRef /*shape*/,
-                                      int64_t begin, int64_t count) -> absl::StatusOr<Tensor> {
+RangeSource RangesOf(NamedSlices slices, TensorSource untrained) {
+  return [slices = std::move(slices), untrained = std::move(untrained)](
+             const std::string& name, at::IntArrayRef shape, int64_t begin,
+             int64_t count) -> absl::StatusOr<Tensor> {
+    if (!slices.contains(name)) {
+      HONE_ASSIGN_OR_RETURN(const Tensor whole, untrained(name, shape));
+      return whole.flatten().narrow(0, begin, count);
+    }
     const TensorSlice& slice = slices.at(name);
     TORCH_CHECK(begin == slice.begin && count == slice.values.numel(), name, " lies elsewhere");
     return slice.values;
@@ -22,10 +27,11 @@ RangeSource RangesOf(NamedSlices slices) {
 absl::StatusOr<FrozenModel> FreezeStart(const BaseModel& base, const v1::RunSpec& spec,
                                         const TrainedModel& start, WorkerHost& host,
                                         Shards shards) {
+  const TensorSource trained = SourceOf(start.parameters.values);
   const WeightLoader copier = {.backend = base.backend,
-                               .source = SourceOf(start.parameters.values),
+                               .source = base.lora ? trained : base.Completed(trained),
                                .shards = shards.hollow() ? &shards : nullptr,
-                               .ranges = RangesOf(start.parameters.ValueSlices())};
+                               .ranges = RangesOf(start.parameters.ValueSlices(), base.source)};
   FrozenModel frozen = {{start.base.decoder}, start.base.shards};
   if (base.lora && StartsAsBase(spec)) return frozen;
   if (base.lora) {
@@ -49,7 +55,8 @@ Scorer ScorerOf(const FrozenModel& model, float temperature, const Scorer& polic
           .temperature = temperature,
           .chunk = policy.chunk,
           .shards = model.shards,
-          .parallel = policy.parallel};
+          .parallel = policy.parallel,
+          .images = policy.images};
 }
 
 }  // namespace
@@ -62,12 +69,13 @@ absl::Status LossInputs::StartCustom(const v1::RunSpec& spec) {
 
 absl::Status LossInputs::LoadModels(const BaseModel& base, const v1::RunSpec& spec,
                                     const TrainedModel& start, WorkerHost& host, const Mesh& mesh) {
-  const Shards shards = ShardsFor(spec, mesh);
+  Shards shards = ShardsFor(spec, mesh);
   if (spec.loss().reference_kl() > 0) {
     HONE_ASSIGN_OR_RETURN(reference, FreezeStart(base, spec, start, host, shards));
   }
   if (!HasTeacher(spec)) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const BaseModel stored, OpenTeacher(spec));
+  shards.expert_parts = 1;  // they were chosen to fit the student
   HONE_ASSIGN_OR_RETURN(teacher, LoadFrozen(stored, shards, [&] { return host.Teacher(stored); }));
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/status.h"
+#include "common/images/image_tokens.h"
 
 namespace hone {
 namespace {
@@ -25,6 +26,7 @@ absl::Status CheckSegment(const v1::Segment& segment, int index, int64_t vocab) 
   if (segment.parent() < 0 && IsTrained(segment, 0)) {
     return broken("trains a first token, which nothing predicts");
   }
+  if (!LieWithin(segment.images(), size)) return broken("has an image outside its tokens");
   const auto [least, most] = std::ranges::minmax(segment.token_ids());
   return least < 0 || most >= vocab ? broken("has a token outside the vocabulary")
                                     : absl::OkStatus();
@@ -52,8 +54,9 @@ class Packer {
       const bool leaf = node.children.empty();
       node.to_train = (idle.empty() || !idle[index]) && TrainsAnything(segment);
       if (leaf && !node.to_train) continue;
-      // Nothing is predicted from a leaf's last token.
-      node.rows = segment.token_ids_size() - (leaf ? 1 : 0);
+      // Nothing is predicted from a leaf's last token, but an image needs all its rows.
+      node.rows = segment.token_ids_size();
+      if (leaf && LieWithin(segment.images(), node.rows - 1)) --node.rows;
       node.subtree_rows += node.rows;
       (segment.parent() < 0 ? roots_ : nodes_[segment.parent()].children).push_back(index);
       if (segment.parent() >= 0) nodes_[segment.parent()].subtree_rows += node.subtree_rows;
@@ -73,7 +76,8 @@ class Packer {
     std::vector<int> children;  // last first
     int32_t rows = 0;
     int64_t subtree_rows = 0;
-    bool to_train = false;  // until it is first placed
+    int64_t next_position = 0;  // once it is placed
+    bool to_train = false;      // until it is first placed
   };
 
   void MakeRoom(int64_t rows) {
@@ -107,12 +111,13 @@ class Packer {
     const auto begin = static_cast<int32_t>(micro.tokens.size());
     const int32_t end = begin + node.rows;
     const int32_t parent_row = placed_.empty() ? -1 : micro.segments[placed_.back()].end - 1;
-    const int64_t first_position = placed_.empty() ? 0 : micro.positions[parent_row] + 1;
+    const int64_t first_position = placed_.empty() ? 0 : nodes_[segment.parent()].next_position;
+    node.next_position =
+        AppendPositions(first_position, node.rows, segment.images(), micro.positions);
 
     for (int32_t i = 0; i < node.rows; ++i) {
       micro.tokens.push_back(segment.token_ids(i));
-      micro.positions.push_back(first_position + i);
-      micro.row_keys.push_back(static_cast<uint64_t>(index) << 32 | i);
+      micro.row_keys.push_back(RowKey(index, i));
     }
     for (int i = 0; node.to_train && i < segment.token_ids_size(); ++i) {
       if (!IsTrained(segment, i)) continue;

@@ -11,6 +11,13 @@
 
 namespace hone {
 
+inline uint64_t RowKey(int segment, int index) {
+  return static_cast<uint64_t>(segment) << 32 | index;
+}
+inline TokenPlace PlaceOfRow(uint64_t key) {
+  return {static_cast<int>(key >> 32), static_cast<int>(key)};
+}
+
 struct MicroBatch {
   // One entry for each row that goes through the layers.
   std::vector<int64_t> tokens;

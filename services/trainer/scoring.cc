@@ -3,6 +3,9 @@
 #include <array>
 
 #include "common/base/progress.h"
+#include "common/base/status.h"
+#include "services/trainer/activation_stack.h"
+#include "services/trainer/batch_routing.h"
 #include "services/trainer/parallel/agreement.h"
 
 namespace hone {
@@ -62,14 +65,65 @@ TokenScores ScoreMicroBatch(const Scorer& scorer, const MicroBatch& whole, Locks
   return pass.share().Gather(Join(chunks));
 }
 
+// A pass of one token that teaches nothing, in which this rank's experts work for the others.
+void KeepCompany(Scorer scorer, bool backward, Lockstep& lockstep) {
+  const MicroBatch filler = {
+      .tokens = {0}, .positions = {0}, .row_keys = {0}, .segments = {{0, 1, 1}}};
+  scorer.images = nullptr;
+  scorer.replayed = nullptr;
+  const PackedPass pass(scorer, filler);
+  const std::vector<DecoderLayer>& layers = scorer.decoder->layers();
+  const v1::RecomputeSpec automatic;
+  ActivationStack activations(automatic, /*auto_layers=*/std::ssize(layers), *scorer.decoder);
+  lockstep.Next();
+  Stream stream = scorer.decoder->Embed(*pass);
+  for (const DecoderLayer& layer : layers) {
+    lockstep.Next(stream);
+    DecoderLayer::Saved saved;
+    stream = layer.Forward(stream, *pass, saved);
+    if (backward) activations.Push(std::move(saved));
+    NoteProgress();
+  }
+  Tensor grad = at::zeros_like(stream.residual);
+  for (size_t index = layers.size(); backward && index-- > 0;) {
+    lockstep.Next();
+    grad = layers[index].Backward(grad, *pass, activations.Pop(*pass), /*need_input=*/true);
+    NoteProgress();
+  }
+}
+
 }  // namespace
 
-PackedPass::PackedPass(const Scorer& scorer, const MicroBatch& micro)
-    : share_(micro, {scorer.parallel.mesh.context.get(), scorer.parallel.cp_style}) {
+absl::Status Scorer::InLockstep(size_t passes, bool backward, Lockstep::Work work) const {
+  const ShardedModel model = {decoder, adapter, shards};
+  const auto own = static_cast<int64_t>(passes);
+  const int64_t all = model.splits_experts() ? MaxOver(*parallel.mesh.all, own) : own;
+  return Lockstep::Run(parallel, model, all, backward, [&](Lockstep& lockstep) {
+    HONE_RETURN_IF_ERROR(work(lockstep));
+    for (int64_t pass = own; pass < all; ++pass) KeepCompany(*this, backward, lockstep);
+    return absl::OkStatus();
+  });
+}
+
+PackedPass::PackedPass(const Scorer& scorer, const MicroBatch& micro, Tensor loads)
+    : share_(micro, {scorer.parallel.mesh.context.get(), scorer.parallel.cp_style}),
+      exchange_(*scorer.parallel.mesh.experts) {
   const Decoder& decoder = *scorer.decoder;
   const MicroBatch& own = share_.micro();
   pass_ = decoder.BeginPass(own.tokens, own.positions, scorer.adapter);
-  pass_.packed = share_.PlanAttention(*decoder.backend().kernels, decoder.attention_shape());
+  if (!decoder.config().latent)
+    pass_.packed = share_.PlanAttention(*decoder.backend().kernels, decoder.attention_shape());
+  pass_.segments = own.segments;
+  pass_.routing = {.loads = std::move(loads), .exchange = &exchange_};
+  if (scorer.replayed != nullptr) {
+    pass_.routing.replayed =
+        ReplayedExperts(*scorer.replayed, own, decoder.config()).to(decoder.backend().device);
+  }
+  for (int64_t row = 0; scorer.images != nullptr && row < std::ssize(own.row_keys); ++row) {
+    const auto image = scorer.images->find(own.row_keys[row]);
+    if (image != scorer.images->end())
+      decoder.AddImage(row, own.positions[row], image->second, pass_);
+  }
   if (scorer.dropout == 0) return;
   pass_.adapters.front().dropout = &dropout_.emplace(scorer.dropout, scorer.dropout_seed,
                                                      own.row_keys, decoder.backend().device);

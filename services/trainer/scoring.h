@@ -6,7 +6,9 @@
 
 #include "common/model/decoder.h"
 #include "hone/v1/workers.pb.h"
+#include "services/trainer/batch_images.h"
 #include "services/trainer/packer.h"
+#include "services/trainer/parallel/all_to_all_exchange.h"
 #include "services/trainer/parallel/context/context_share.h"
 #include "services/trainer/parallel/lockstep.h"
 
@@ -22,14 +24,16 @@ struct Scorer {
   uint64_t dropout_seed = 0;
   std::span<const Shard> shards;  // of the decoder and the adapter
   Parallelism parallel;
+  // Each may be null.
+  const RowImages* images = nullptr;
+  const v1::TokenForest* replayed = nullptr;  // the batch, whose tokens keep their experts
 
   int64_t ChunkOf(const MicroBatch& micro) const {
     return chunk > 0 ? chunk : std::ssize(micro.targets);
   }
-  absl::Status InLockstep(size_t passes, bool backward, Lockstep::Work work) const {
-    return Lockstep::Run(parallel, {decoder, adapter, shards}, static_cast<int64_t>(passes),
-                         backward, work);
-  }
+  // See Lockstep::Run. A rank with fewer passes than another still serves that one with its
+  // experts.
+  absl::Status InLockstep(size_t passes, bool backward, Lockstep::Work work) const;
   // Ranks that share their micro-batches have the same results, which must count once.
   bool reports() const { return parallel.mesh.context->rank() == 0; }
 };
@@ -37,7 +41,8 @@ struct Scorer {
 // The pass of this rank's share of a micro-batch, with the dropout that it points to.
 class PackedPass {
  public:
-  PackedPass(const Scorer& scorer, const MicroBatch& micro);
+  // `loads` is ExpertRouting's.
+  PackedPass(const Scorer& scorer, const MicroBatch& micro, Tensor loads = {});
   PackedPass(const PackedPass&) = delete;
 
   const Pass& operator*() const { return pass_; }
@@ -46,6 +51,7 @@ class PackedPass {
  private:
   ContextShare share_;
   std::optional<Dropout> dropout_;
+  AllToAllExchange exchange_;
   Pass pass_;
 };
 

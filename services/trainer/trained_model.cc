@@ -37,7 +37,8 @@ absl::Status ResetMagnitudes(const TrainedModel& model, const AdapterLayout& lay
 }  // namespace
 
 Shards ShardsFor(const v1::RunSpec& spec, const Mesh& mesh) {
-  return {mesh.shards->rank(), mesh.shards->size(), spec.parallel().fsdp_cpu_offload()};
+  return {mesh.shards->rank(), mesh.shards->size(), spec.parallel().fsdp_cpu_offload(),
+          mesh.experts->size()};
 }
 
 int64_t BytesOf(std::span<const Shard> shards) {

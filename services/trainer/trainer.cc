@@ -11,7 +11,9 @@
 #include "common/base/stopwatch.h"
 #include "common/kernels/device_queue.h"
 #include "common/service/log.h"
+#include "common/spec/rank_layout.h"
 #include "common/spec/resolve.h"
+#include "services/trainer/batch_routing.h"
 #include "services/trainer/parallel/agreement.h"
 #include "services/trainer/parallel/replica_sum.h"
 #include "services/trainer/rank_memory.h"
@@ -51,7 +53,9 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
   HONE_ASSIGN_OR_RETURN(start.base, OpenBaseModel(spec));
   const at::Device device = start.base.backend.device;
   UseOwnQueue(device, /*urgent=*/false);
-  HONE_ASSIGN_OR_RETURN(start.mesh, Mesh::Form(place, spec.parallel(), device));
+  HONE_ASSIGN_OR_RETURN(const int expert_parts,
+                        ExpertParts(spec.parallel(), place.ranks, start.base.config));
+  HONE_ASSIGN_OR_RETURN(start.mesh, Mesh::Form(place, spec.parallel(), device, expert_parts));
   HONE_ASSIGN_OR_RETURN(start.tenancy, AdmitRank(host, load, start.base, start.mesh));
   start.memory = LeastOverRanks(start.tenancy->memory, start.mesh);
   LogInfo("a micro-batch holds up to ", start.memory.micro_batch_tokens, " tokens");
@@ -111,14 +115,32 @@ Scorer Trainer::PolicyFor(const v1::Batch& batch) const {
           .dropout = base_.lora ? base_.lora->dropout : 0,
           .dropout_seed = MixSeed(~spec_.seed(), batch.step()),
           .shards = model_.shards,
-          .parallel = parallel_};
+          .parallel = parallel_,
+          .replayed = spec_.model().moe().router_replay() ? &batch.tokens() : nullptr};
+}
+
+absl::StatusOr<std::optional<ClearedBatch>> Trainer::RunPasses(const v1::Batch& given,
+                                                               Passes passes) {
+  if (spec_.model().moe().router_replay())
+    HONE_RETURN_IF_ERROR(CheckReplay(given.tokens(), base_.config));
+  HONE_ASSIGN_OR_RETURN(auto cleared,
+                        WithoutMissingImages(given, spec_.model().vlm(), *mesh().all));
+  const v1::Batch& batch = cleared ? cleared->batch : given;
+  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](const DealtBatch& dealt) -> absl::Status {
+    HONE_ASSIGN_OR_RETURN(const RowImages images,
+                          LoadImages(batch.tokens(), dealt.Of(mesh().data_rank()), base_.config));
+    Scorer policy = PolicyFor(batch);
+    if (!images.empty()) policy.images = &images;
+    return passes(batch, dealt, std::move(policy));
+  }));
+  return cleared;
 }
 
 absl::Status Trainer::Accumulate(const v1::Batch& batch, const DealtBatch& dealt,
-                                 StepReport& report) const {
+                                 const Scorer& policy, StepReport& report) const {
   report = {};
   const std::span<const MicroBatch> own = dealt.Of(mesh().data_rank());
-  GradientJob job = loss_inputs_.JobFor(spec_, PolicyFor(batch));
+  GradientJob job = loss_inputs_.JobFor(spec_, policy);
   job.budget = activations_;
   TokenValues values;
   HONE_ASSIGN_OR_RETURN(
@@ -167,9 +189,14 @@ absl::StatusOr<StepReport> Trainer::Train(const v1::Batch& batch, double lr) {
   const Stopwatch watch;
   StepReport report;
   v1::TrainMetrics& metrics = report.metrics;
-  HONE_RETURN_IF_ERROR(batcher_.Run(
-      batch.tokens(), [&](const DealtBatch& dealt) { return Accumulate(batch, dealt, report); }));
-  Update(batch, lr, report);
+  const auto accumulate = [&](const v1::Batch& usable, const DealtBatch& dealt,
+                              const Scorer& policy) {
+    return Accumulate(usable, dealt, policy, report);
+  };
+  HONE_ASSIGN_OR_RETURN(const auto cleared, RunPasses(batch, accumulate));
+  Update(cleared ? cleared->batch : batch, lr, report);
+  if (cleared)
+    (*metrics.mutable_metrics())["missing_images"] = static_cast<double>(cleared->missing_images);
   CheckTransfers();
   report.compute_seconds = watch.seconds();
   HONE_RETURN_IF_ERROR(profiler_->EndStep(batch.step()));
@@ -190,13 +217,13 @@ absl::StatusOr<StepReport> Trainer::Train(const v1::Batch& batch, double lr) {
 
 absl::StatusOr<v1::BatchEvaluated> Trainer::Evaluate(const v1::Batch& batch) {
   const auto turn = host_.TakeTurn(base_.backend);
-  Scorer policy = PolicyFor(batch);
-  policy.dropout = 0;
   v1::BatchEvaluated evaluated;
-  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](const DealtBatch& dealt) {
-    evaluated = MeasureLoss(policy, batch.tokens(), dealt.Of(mesh().data_rank()));
+  const auto measure = [&](const v1::Batch& usable, const DealtBatch& dealt, Scorer policy) {
+    policy.dropout = 0;
+    evaluated = MeasureLoss(policy, usable.tokens(), dealt.Of(mesh().data_rank()));
     return absl::OkStatus();
-  }));
+  };
+  HONE_RETURN_IF_ERROR(RunPasses(batch, measure).status());
   CheckTransfers();
   return evaluated;
 }
@@ -204,10 +231,11 @@ absl::StatusOr<v1::BatchEvaluated> Trainer::Evaluate(const v1::Batch& batch) {
 absl::StatusOr<v1::BatchScored> Trainer::Score(const v1::Batch& batch) {
   const auto turn = host_.TakeTurn(base_.backend);
   std::vector<float> logprobs;
-  HONE_RETURN_IF_ERROR(batcher_.Run(batch.tokens(), [&](const DealtBatch& dealt) {
-    logprobs = RescoreForest(PolicyFor(batch), batch.tokens(), dealt.Of(mesh().data_rank()));
+  const auto rescore = [&](const v1::Batch& usable, const DealtBatch& dealt, const Scorer& policy) {
+    logprobs = RescoreForest(policy, usable.tokens(), dealt.Of(mesh().data_rank()));
     return absl::OkStatus();
-  }));
+  };
+  HONE_RETURN_IF_ERROR(RunPasses(batch, rescore).status());
   CheckTransfers();
   v1::BatchScored scored;
   scored.set_step(batch.step());

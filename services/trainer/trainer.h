@@ -59,8 +59,12 @@ class Trainer {
 
   Trainer(Start start, WorkerHost& host, int64_t epoch, OnRetry on_retry);
   absl::Status Load();
+  // The batch as it can be trained, its micro-batches, and the policy for this rank's own.
+  using Passes = absl::FunctionRef<absl::Status(const v1::Batch&, const DealtBatch&, Scorer)>;
+  // Gives the batch in place of this one, if that has missing images.
+  absl::StatusOr<std::optional<ClearedBatch>> RunPasses(const v1::Batch& given, Passes passes);
   // Adds to the gradients, and changes no weight.
-  absl::Status Accumulate(const v1::Batch& batch, const DealtBatch& dealt,
+  absl::Status Accumulate(const v1::Batch& batch, const DealtBatch& dealt, const Scorer& policy,
                           StepReport& report) const;
   void Update(const v1::Batch& batch, double lr, StepReport& report);
   // On a GPU, one that failed shows only once the device has caught up. It throws PeerLost.

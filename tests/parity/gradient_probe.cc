@@ -40,9 +40,12 @@ absl::Status Probe(const std::vector<std::string>& args) {
   LossInputs inputs;
   HONE_RETURN_IF_ERROR(inputs.StartCustom(spec));
   HONE_RETURN_IF_ERROR(inputs.LoadModels(base, spec, model, host));
-  const GradientJob job = inputs.JobFor(
+  HONE_ASSIGN_OR_RETURN(const RowImages images, LoadImages(forest, batch, base.config));
+  GradientJob job = inputs.JobFor(
       spec, {decoder.get(), adapter.get(), forest.temperature(),
              spec.model().fused_lm_head_token_chunk_size(), spec.model().lora().dropout()});
+  job.policy.images = &images;
+  if (spec.model().moe().router_replay()) job.policy.replayed = &forest;
 
   Optimizer optimizer(spec, base.backend, parameters);
   for (int step = 0; step < std::stoi(args.at(2)); ++step) {

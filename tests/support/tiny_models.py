@@ -48,7 +48,8 @@ def save_tiny_model(folder, family="llama", *, dtype=torch.float32, max_shard_si
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **{**defaults, **settings}))
     # Norms start at one and biases at zero, which would hide a mix-up of either.
     with torch.no_grad():
-        for parameter in model.parameters():
+        biases = [x for name, x in model.named_buffers() if name.endswith("_bias")]
+        for parameter in [*model.parameters(), *biases]:
             if parameter.dim() == 1:
                 parameter += 0.1 * torch.randn_like(parameter)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)

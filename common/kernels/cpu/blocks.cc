@@ -29,6 +29,13 @@ class GradientParts {
   Tensor parts_;
 };
 
+void RotateHead(const float* x, const Rotation& rotation, int64_t row, float sign, int64_t dim,
+                float* y) {
+  const int64_t rotated = 2 * rotation.cos.size(1);
+  cpu::RotateRow(x, Row(rotation.cos, row), Row(rotation.sin, row), sign, rotated, y);
+  if (x != y) std::copy(x + rotated, x + dim, y + rotated);
+}
+
 }  // namespace
 
 Normed CpuKernels::AddRmsNorm(const Tensor& residual, const Projected& projected,
@@ -37,10 +44,11 @@ Normed CpuKernels::AddRmsNorm(const Tensor& residual, const Projected& projected
   const int64_t n = residual.size(1);
   const Normed out = {delta.defined() ? at::empty_like(residual) : residual,
                       at::empty_like(residual)};
+  const Tensor gain = GainOf(norm);
   ForEachRow(residual, [&](int64_t row) {
     float* sum = Row(out.sum, row);
     if (delta.defined()) cpu::Add(Row(residual, row), Row(delta, row), n, sum);
-    cpu::RmsNormRow(sum, Row(norm.weight.value), norm.epsilon, n, Row(out.normed, row));
+    cpu::RmsNormRow(sum, Row(gain), norm.epsilon, n, Row(out.normed, row));
   });
   return out;
 }
@@ -50,9 +58,10 @@ Tensor CpuKernels::AddRmsNormBackward(const Tensor& grad_normed, const Tensor& g
   const int64_t n = sum.size(1);
   const Tensor out = at::empty_like(sum);
   const GradientParts weight_grad(norm.weight);
+  const Tensor gain = GainOf(norm);
   ForEachRow(sum, [&](int64_t row) {
-    cpu::RmsNormRowBackward(Row(grad_normed, row), Row(sum, row), Row(norm.weight.value),
-                            norm.epsilon, n, Row(out, row), weight_grad.mine());
+    cpu::RmsNormRowBackward(Row(grad_normed, row), Row(sum, row), Row(gain), norm.epsilon, n,
+                            Row(out, row), weight_grad.mine());
     if (grad_sum.defined()) cpu::Add(Row(out, row), Row(grad_sum, row), n, Row(out, row));
   });
   weight_grad.AddUp();
@@ -64,23 +73,25 @@ Qkv CpuKernels::SplitQkv(const Projected& projected, const HeadLayout& layout,
   const Tensor& fused = projected.value;
   const int64_t tokens = fused.size(0);
   const int64_t dim = layout.dim;
-  const int64_t rotated = layout.heads + layout.kv_heads;
-  const Qkv out = {at::empty({tokens, layout.heads, dim}, fused.options()),
-                   at::empty({tokens, layout.kv_heads, dim}, fused.options()),
-                   fused.slice(1, rotated * dim).view({tokens, layout.kv_heads, dim})};
+  const int64_t q_step = layout.gated ? 2 * dim : dim;
+  const int64_t q_width = layout.heads * q_step;
+  Qkv out = {at::empty({tokens, layout.heads, dim}, fused.options()),
+             at::empty({tokens, layout.kv_heads, dim}, fused.options()),
+             fused.slice(1, q_width + layout.kv_heads * dim).view({tokens, layout.kv_heads, dim})};
+  if (layout.gated) out.gate = fused.slice(1, 0, q_width).unflatten(1, {-1, q_step}).slice(2, dim);
+  const Tensor q_gain = GainOf(layout.q_norm);
+  const Tensor k_gain = GainOf(layout.k_norm);
   ForEachRow(fused, [&](int64_t row) {
     const float* x = Row(fused, row);
-    const auto place = [&](int64_t heads, const RmsNorm& norm, float* y) {
-      const float* weight = Row(norm.weight.value);
-      const float* cos = Row(rotation.cos, row);
-      const float* sin = Row(rotation.sin, row);
-      for (int64_t head = 0; head < heads; ++head, x += dim, y += dim) {
-        if (weight != nullptr) cpu::RmsNormRow(x, weight, norm.epsilon, dim, y);
-        cpu::RotateRow(weight != nullptr ? y : x, cos, sin, 1, dim, y);
+    const auto place = [&](int64_t heads, int64_t step, const float* gain, float epsilon,
+                           float* y) {
+      for (int64_t head = 0; head < heads; ++head, x += step, y += dim) {
+        if (gain != nullptr) cpu::RmsNormRow(x, gain, epsilon, dim, y);
+        RotateHead(gain != nullptr ? y : x, rotation, row, 1, dim, y);
       }
     };
-    place(layout.heads, layout.q_norm, Row(out.q, row));
-    place(layout.kv_heads, layout.k_norm, Row(out.k, row));
+    place(layout.heads, q_step, Row(q_gain), layout.q_norm.epsilon, Row(out.q, row));
+    place(layout.kv_heads, dim, Row(k_gain), layout.k_norm.epsilon, Row(out.k, row));
   });
   return out;
 }
@@ -92,21 +103,24 @@ Tensor CpuKernels::SplitQkvBackward(const Qkv& grad, const Projected& projected,
   const Tensor out = at::empty_like(fused);
   const GradientParts q_norm_grad(layout.q_norm.weight);
   const GradientParts k_norm_grad(layout.k_norm.weight);
+  const Tensor q_gain = GainOf(layout.q_norm);
+  const Tensor k_gain = GainOf(layout.k_norm);
   ForEachRow(fused, [&](int64_t row) {
     const float* x = Row(fused, row);
     float* y = Row(out, row);
-    const auto back = [&](int64_t heads, const RmsNorm& norm, const float* g, float* weight_grad) {
-      const float* weight = Row(norm.weight.value);
-      const float* cos = Row(rotation.cos, row);
-      const float* sin = Row(rotation.sin, row);
-      for (int64_t head = 0; head < heads; ++head, x += dim, y += dim, g += dim) {
-        cpu::RotateRow(g, cos, sin, -1, dim, y);
-        if (weight == nullptr) continue;
-        cpu::RmsNormRowBackward(y, x, weight, norm.epsilon, dim, y, weight_grad);
+    const auto back = [&](int64_t heads, const float* gain, float epsilon, const float* g,
+                          const float* gate, float* weight_grad) {
+      const int64_t step = gate != nullptr ? 2 * dim : dim;
+      for (int64_t head = 0; head < heads; ++head, x += step, y += step, g += dim) {
+        if (gate != nullptr) std::copy_n(gate + head * dim, dim, y + dim);
+        RotateHead(g, rotation, row, -1, dim, y);
+        if (gain != nullptr) cpu::RmsNormRowBackward(y, x, gain, epsilon, dim, y, weight_grad);
       }
     };
-    back(layout.heads, layout.q_norm, Row(grad.q, row), q_norm_grad.mine());
-    back(layout.kv_heads, layout.k_norm, Row(grad.k, row), k_norm_grad.mine());
+    back(layout.heads, Row(q_gain), layout.q_norm.epsilon, Row(grad.q, row), Row(grad.gate, row),
+         q_norm_grad.mine());
+    back(layout.kv_heads, Row(k_gain), layout.k_norm.epsilon, Row(grad.k, row), nullptr,
+         k_norm_grad.mine());
     std::copy_n(Row(grad.v, row), layout.kv_heads * dim, y);
   });
   q_norm_grad.AddUp();

@@ -1,4 +1,5 @@
-// The tuned fp32 kernels for a CPU. products.cc, blocks.cc, logits.cc and optimizer.cc define them.
+// The tuned fp32 kernels for a CPU. products.cc, grouped.cc, blocks.cc, delta_step.cc, logits.cc
+// and optimizer.cc define them.
 #pragma once
 
 #include <ATen/Parallel.h>
@@ -11,6 +12,7 @@ class CpuKernels : public ReferenceKernels {
  public:
   void MatMul(const Tensor& a, const Tensor& b, const Tensor& out, ProductMode mode) const override;
   std::unique_ptr<Matrix> FreezeMatrix(Tensor weight) const override;
+  std::unique_ptr<GroupedMatrix> GroupMatrices(Tensor weights, GroupedUse use) const override;
   Nf4Weight Quantize(const Tensor& weight) const override;
   std::unique_ptr<Matrix> QuantizedMatrix(std::span<const Nf4Weight> modules,
                                           at::ScalarType type) const override;
@@ -31,6 +33,8 @@ class CpuKernels : public ReferenceKernels {
   std::unique_ptr<PagedAttention> PlanExtended(std::span<const PagedExtension> extensions,
                                                const AttentionShape& shape) const override;
   void StoreKv(const Qkv& in, const Tensor& slots, const KvPages& cache) const override;
+  Tensor DeltaStep(const Tensor& input, const DeltaLayout& layout, const RecurrentState& state,
+                   const StateSlots& slots) const override;
   TokenScores ScoreTokens(const Tensor& logits, const Tensor& targets, float temperature,
                           std::optional<at::ScalarType> slope_type) const override;
   SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,

@@ -12,6 +12,7 @@ class AtenKernels : public ReferenceKernels {
   explicit AtenKernels(const KernelOptions& options) : options_(options) {}
 
   void MatMul(const Tensor& a, const Tensor& b, const Tensor& out, ProductMode mode) const override;
+  std::unique_ptr<GroupedMatrix> GroupMatrices(Tensor weights, GroupedUse use) const override;
   std::unique_ptr<PackedAttention> PlanPacked(std::span<const PackedSegment> segments,
                                               const AttentionShape& shape) const override;
   std::unique_ptr<PagedAttention> PlanPaged(std::span<const PagedGroup> groups,

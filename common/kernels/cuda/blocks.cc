@@ -15,6 +15,11 @@ using gpu::Size;
 
 bool HasKernelsForWidth(int64_t width) { return width % gpu::kColumnStep == 0; }
 
+bool HasKernelsFor(const HeadLayout& layout, const Rotation& rotation) {
+  return gpu::HasKernelsForHeadDim(layout.dim) && 2 * rotation.cos.size(1) == layout.dim &&
+         !layout.gated && layout.q_norm.offset == 0;
+}
+
 gpu::ProjectedRows Plain(const Projected& x) {
   gpu::ProjectedRows rows = {.value = RowsOf(x.value),
                              .bias = Data(x.bias),
@@ -30,7 +35,7 @@ gpu::ProjectedRows Plain(const Projected& x) {
 }
 
 gpu::NormWeight Plain(const RmsNorm& norm) {
-  return {Data(norm.weight.value), Data<float>(norm.weight.grad), norm.epsilon};
+  return {Data(norm.weight.value), Data<float>(norm.weight.grad), norm.epsilon, norm.offset};
 }
 
 gpu::QkvInput Plain(const Projected& fused, const HeadLayout& layout, const Rotation& rotation) {
@@ -73,7 +78,7 @@ Tensor CudaKernels::AddRmsNormBackward(const Tensor& grad_normed, const Tensor& 
 
 Qkv CudaKernels::SplitQkv(const Projected& fused, const HeadLayout& layout,
                           const Rotation& rotation) const {
-  if (!gpu::HasKernelsForHeadDim(layout.dim)) {
+  if (!HasKernelsFor(layout, rotation)) {
     return ReferenceKernels::SplitQkv(fused, layout, rotation);
   }
   return SplitAndStoreQkv(fused, layout, rotation, /*slots=*/{}, /*cache=*/{});
@@ -82,7 +87,7 @@ Qkv CudaKernels::SplitQkv(const Projected& fused, const HeadLayout& layout,
 Qkv CudaKernels::SplitAndStoreQkv(const Projected& fused, const HeadLayout& layout,
                                   const Rotation& rotation, const Tensor& slots,
                                   const KvPages& cache) const {
-  if (!gpu::HasKernelsForHeadDim(layout.dim)) {
+  if (!HasKernelsFor(layout, rotation)) {
     return ReferenceKernels::SplitAndStoreQkv(fused, layout, rotation, slots, cache);
   }
   const auto heads = [&](int64_t count) {
@@ -97,7 +102,7 @@ Qkv CudaKernels::SplitAndStoreQkv(const Projected& fused, const HeadLayout& layo
 
 Tensor CudaKernels::SplitQkvBackward(const Qkv& grad, const Projected& fused,
                                      const HeadLayout& layout, const Rotation& rotation) const {
-  if (!gpu::HasKernelsForHeadDim(layout.dim)) {
+  if (!HasKernelsFor(layout, rotation)) {
     return ReferenceKernels::SplitQkvBackward(grad, fused, layout, rotation);
   }
   Tensor out = NewGradient(fused.value);

@@ -1,7 +1,7 @@
 // The bf16 kernels for a GPU: cuBLAS for products, and device/ for everything between them.
 //
 // A shape that device/ has no kernel for takes ATen's. products.cc, nf4.cc, blocks.cc,
-// attention.cc, logits.cc, optimizer.cc and recorder.cc define the methods.
+// attention.cc, delta_step.cc, logits.cc, optimizer.cc and recorder.cc define the methods.
 #pragma once
 
 #include "common/kernels/cuda/aten_kernels.h"
@@ -35,6 +35,8 @@ class CudaKernels : public AtenKernels {
   std::unique_ptr<ReplayableAttention> ReservePaged(int32_t rows, int32_t pages,
                                                     const AttentionShape& shape) const override;
   std::unique_ptr<Recorder> NewRecorder() const override;
+  Tensor DeltaStep(const Tensor& input, const DeltaLayout& layout, const RecurrentState& state,
+                   const StateSlots& slots) const override;
   TokenScores ScoreTokens(const Tensor& logits, const Tensor& targets, float temperature,
                           std::optional<at::ScalarType> slope_type) const override;
   SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,

@@ -3,8 +3,10 @@
 
 #include "common/kernels/cuda/cuda_kernels.h"
 #include "common/kernels/cuda/device/arguments.h"
+#include "common/kernels/cuda/device/quantize.h"
 #include "common/kernels/cuda/fp8_matrix.h"
 #include "common/kernels/reference/dense_matrix.h"
+#include "common/kernels/reference/joined_matrix.h"
 
 namespace hone {
 namespace {
@@ -40,7 +42,18 @@ CudaKernels::CudaKernels(const KernelOptions& options)
       adapter_room_(options.fp8 ? 0 : RoundUp(gpu::kMostModules * options.adapter_rank, 64)) {}
 
 std::unique_ptr<Matrix> CudaKernels::LayerMatrix(Tensor weight, bool frozen) const {
-  if (options_.fp8) return gpu::Fp8Matrix(std::move(weight), frozen);
+  if (options_.fp8) {
+    // Rows that fill no block, such as those of a recurrent layer's gates, stay in bf16.
+    const int64_t rows = weight.size(0);
+    const int64_t blocked = weight.size(1) % gpu::kFp8Block == 0 ? rows - rows % gpu::kFp8Block : 0;
+    if (blocked == 0) return ViewMatrix(std::move(weight));
+    if (blocked == rows) return gpu::Fp8Matrix(std::move(weight), frozen);
+    const Tensor rest = weight.slice(0, blocked);
+    std::vector<JoinedMatrix::Part> parts;
+    parts.push_back({gpu::Fp8Matrix(weight.slice(0, 0, blocked), frozen), blocked});
+    parts.push_back({ViewMatrix(frozen ? rest.clone() : rest), rows - blocked});
+    return std::make_unique<JoinedMatrix>(std::move(parts));
+  }
   if (!frozen || adapter_room_ == 0) return ViewMatrix(std::move(weight));
   return std::make_unique<RoomyMatrix>(
       *this, at::constant_pad_nd(weight, {0, 0, adapter_room_, adapter_room_}), adapter_room_);

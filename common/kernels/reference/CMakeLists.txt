@@ -1,1 +1,1 @@
-hone_library(kernels_reference TENSORS)
+hone_library(kernels_reference TENSORS DEPS hone_kernels_plans)

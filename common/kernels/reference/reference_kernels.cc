@@ -1,6 +1,7 @@
 #include "common/kernels/reference/reference_kernels.h"
 
 #include "common/kernels/reference/dense_matrix.h"
+#include "common/kernels/reference/looped_matrix.h"
 #include "common/kernels/reference/nf4_matrix.h"
 #include "common/kernels/reference/span_attention.h"
 
@@ -16,7 +17,7 @@ Tensor InverseRms(const Tensor& x, float epsilon) {
 // These four take and give fp32.
 Tensor Norm(const Tensor& x, const RmsNorm& norm) {
   if (!norm.weight.value.defined()) return x;
-  return x * InverseRms(x, norm.epsilon) * norm.weight.value;
+  return x * InverseRms(x, norm.epsilon) * GainOf(norm);
 }
 
 Tensor NormBackward(const Tensor& grad, const Tensor& x, const RmsNorm& norm) {
@@ -24,15 +25,16 @@ Tensor NormBackward(const Tensor& grad, const Tensor& x, const RmsNorm& norm) {
   const Tensor inverse = InverseRms(x, norm.epsilon);
   const Tensor unit = x * inverse;
   if (norm.weight.grad.defined()) norm.weight.grad.add_((grad * unit).flatten(0, -2).sum(0));
-  const Tensor scaled = grad * norm.weight.value;
+  const Tensor scaled = grad * GainOf(norm);
   return inverse * (scaled - unit * (scaled * unit).mean(-1, /*keepdim=*/true));
 }
 
 Tensor Rotate(const Tensor& x, const Rotation& rotation) {
   const Tensor cos = rotation.cos.unsqueeze(1);
   const Tensor sin = rotation.sin.unsqueeze(1);
-  const std::vector<Tensor> half = x.chunk(2, -1);
-  return at::cat({half[0] * cos - half[1] * sin, half[1] * cos + half[0] * sin}, -1);
+  const int64_t pairs = cos.size(-1);
+  const std::vector<Tensor> part = x.split_with_sizes({pairs, pairs, x.size(-1) - 2 * pairs}, -1);
+  return at::cat({part[0] * cos - part[1] * sin, part[1] * cos + part[0] * sin, part[2]}, -1);
 }
 
 Tensor RotateBackward(const Tensor& grad, const Rotation& rotation) {
@@ -42,13 +44,21 @@ Tensor RotateBackward(const Tensor& grad, const Rotation& rotation) {
 Qkv Split(const Tensor& fused, const HeadLayout& layout) {
   const std::vector<Tensor> parts =
       fused.unflatten(1, {-1, layout.dim})
-          .split_with_sizes({layout.heads, layout.kv_heads, layout.kv_heads}, 1);
-  return {parts[0], parts[1], parts[2]};
+          .split_with_sizes({layout.heads * (1 + layout.gated), layout.kv_heads, layout.kv_heads},
+                            1);
+  if (!layout.gated) return {parts[0], parts[1], parts[2]};
+  const Tensor pairs = parts[0].unflatten(1, {layout.heads, 2});
+  return {pairs.select(2, 0), parts[1], parts[2], pairs.select(2, 1)};
 }
 
 }  // namespace
 
-Tensor Finish(const Projected& projected) {
+Tensor GainOf(const RmsNorm& norm) {
+  const Tensor& weight = norm.weight.value;
+  return norm.offset == 0 || !weight.defined() ? weight : weight.to(at::kFloat) + norm.offset;
+}
+
+Tensor WholeOutput(const Projected& projected) {
   const bool pending = projected.bias.defined() || !projected.modules.empty();
   Tensor sum = projected.value.to(at::kFloat, /*non_blocking=*/false, /*copy=*/pending);
   if (projected.bias.defined()) sum.add_(projected.bias);
@@ -80,6 +90,11 @@ std::unique_ptr<Matrix> ReferenceKernels::LayerMatrix(Tensor weight, bool frozen
   return frozen ? FreezeMatrix(std::move(weight)) : ViewMatrix(std::move(weight));
 }
 
+std::unique_ptr<GroupedMatrix> ReferenceKernels::GroupMatrices(Tensor weights,
+                                                               GroupedUse use) const {
+  return std::make_unique<LoopedMatrix>(*this, weights, use);
+}
+
 Nf4Weight ReferenceKernels::Quantize(const Tensor& weight) const {
   return NestScales(QuantizeBlocks(weight));
 }
@@ -92,7 +107,7 @@ std::unique_ptr<Matrix> ReferenceKernels::QuantizedMatrix(std::span<const Nf4Wei
 Normed ReferenceKernels::AddRmsNorm(const Tensor& residual, const Projected& delta,
                                     const RmsNorm& norm) const {
   const Tensor sum =
-      delta.value.defined() ? (residual + Finish(delta)).to(residual.scalar_type()) : residual;
+      delta.value.defined() ? (residual + WholeOutput(delta)).to(residual.scalar_type()) : residual;
   return {sum, Norm(sum.to(at::kFloat), norm).to(sum.scalar_type())};
 }
 
@@ -107,9 +122,10 @@ Qkv ReferenceKernels::SplitQkv(const Projected& fused, const HeadLayout& layout,
   const auto place = [&](const Tensor& x, const RmsNorm& norm) {
     return Rotate(Norm(x, norm), rotation).to(fused.value.scalar_type());
   };
-  const Qkv raw = Split(Finish(fused), layout);
+  const Qkv raw = Split(WholeOutput(fused), layout);
   return {place(raw.q, layout.q_norm), place(raw.k, layout.k_norm),
-          raw.v.to(fused.value.scalar_type())};
+          raw.v.to(fused.value.scalar_type()),
+          layout.gated ? raw.gate.to(fused.value.scalar_type()) : Tensor()};
 }
 
 Tensor ReferenceKernels::SplitQkvBackward(const Qkv& grad, const Projected& fused,
@@ -119,19 +135,19 @@ Tensor ReferenceKernels::SplitQkvBackward(const Qkv& grad, const Projected& fuse
     return NormBackward(RotateBackward(g.to(at::kFloat), rotation), x, norm)
         .to(fused.value.scalar_type());
   };
-  const Qkv raw = Split(Finish(fused), layout);
-  return at::cat({back(grad.q, raw.q, layout.q_norm), back(grad.k, raw.k, layout.k_norm), grad.v},
-                 1)
-      .flatten(1);
+  const Qkv raw = Split(WholeOutput(fused), layout);
+  Tensor q = back(grad.q, raw.q, layout.q_norm);
+  if (layout.gated) q = at::stack({q, grad.gate}, 2).flatten(1, 2);
+  return at::cat({q, back(grad.k, raw.k, layout.k_norm), grad.v}, 1).flatten(1);
 }
 
 Tensor ReferenceKernels::SwiGlu(const Projected& gate_up) const {
-  const std::vector<Tensor> half = Finish(gate_up).chunk(2, -1);
+  const std::vector<Tensor> half = WholeOutput(gate_up).chunk(2, -1);
   return (at::silu(half[0]) * half[1]).to(gate_up.value.scalar_type());
 }
 
 Tensor ReferenceKernels::SwiGluBackward(const Tensor& grad, const Projected& gate_up) const {
-  const std::vector<Tensor> half = Finish(gate_up).chunk(2, -1);
+  const std::vector<Tensor> half = WholeOutput(gate_up).chunk(2, -1);
   return at::cat({at::silu_backward(grad * half[1], half[0]), grad * at::silu(half[0])}, -1)
       .to(grad.scalar_type());
 }
@@ -205,5 +221,4 @@ SampledTokens ReferenceKernels::Sample(const Tensor& logits, const Tensor& tempe
   return {ids, all.gather(1, ids.unsqueeze(1)).squeeze(1)};
 }
 
-// ATen's fp32 norm drifts on a CPU over millions of values, so pieces are joined in double.
 }  // namespace hone

@@ -8,8 +8,10 @@ namespace hone {
 // A CPU's fp32 sum of more squares than this loses digits.
 inline constexpr int64_t kValuesPerNorm = 1 << 16;
 
-// The whole output, in fp32.
-Tensor Finish(const Projected& projected);
+// In fp32.
+Tensor WholeOutput(const Projected& projected);
+// What a norm multiplies by. With an offset it is in fp32.
+Tensor GainOf(const RmsNorm& norm);
 
 class ReferenceKernels : public Kernels {
  public:
@@ -17,6 +19,7 @@ class ReferenceKernels : public Kernels {
   std::unique_ptr<Matrix> ViewMatrix(Tensor weight) const override;
   std::unique_ptr<Matrix> FreezeMatrix(Tensor weight) const override;
   std::unique_ptr<Matrix> LayerMatrix(Tensor weight, bool frozen) const override;
+  std::unique_ptr<GroupedMatrix> GroupMatrices(Tensor weights, GroupedUse use) const override;
   Nf4Weight Quantize(const Tensor& weight) const override;
   std::unique_ptr<Matrix> QuantizedMatrix(std::span<const Nf4Weight> modules,
                                           at::ScalarType type) const override;
@@ -43,6 +46,8 @@ class ReferenceKernels : public Kernels {
   Qkv SplitAndStoreQkv(const Projected& fused, const HeadLayout& layout, const Rotation& rotation,
                        const Tensor& slots, const KvPages& cache) const override;
   void StoreKv(const Qkv& in, const Tensor& slots, const KvPages& cache) const override;
+  Tensor DeltaStep(const Tensor& input, const DeltaLayout& layout, const RecurrentState& state,
+                   const StateSlots& slots) const override;
   TokenScores ScoreTokens(const Tensor& logits, const Tensor& targets, float temperature,
                           std::optional<at::ScalarType> slope_type) const override;
   SampledTokens Sample(const Tensor& logits, const Tensor& temperatures,

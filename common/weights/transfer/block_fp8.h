@@ -1,10 +1,12 @@
-// A matrix as FP8 (e4m3), with one scale for each block of 128 x 128.
+// A matrix as FP8 (e4m3), with one scale for each block of 128 x 128. Dimensions before its last
+// two hold several.
 #pragma once
 
 #include <ATen/ATen.h>
 
-#include <string>
 #include <vector>
+
+#include "common/hub/stored_names.h"
 
 namespace hone {
 
@@ -17,8 +19,6 @@ struct BlockFp8 {
 BlockFp8 ToBlockFp8(const at::Tensor& matrix);
 at::Tensor Widen(const BlockFp8& matrix);
 
-// As FP8 checkpoints name them.
-inline std::string ScalesName(const std::string& weight) { return weight + "_scale_inv"; }
 std::vector<int64_t> ScalesShape(at::IntArrayRef matrix);
 
 }  // namespace hone

@@ -6,14 +6,16 @@
 #include "common/base/status.h"
 #include "services/orchestrator/data/chat_format.h"
 #include "services/orchestrator/data/epoch_order.h"
+#include "services/orchestrator/data/image_reader.h"
 #include "services/orchestrator/data/row_format.h"
+#include "services/orchestrator/data/row_images.h"
 #include "services/orchestrator/data/table.h"
 
 namespace hone {
 namespace {
 
 absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format, const ChatFormat& chats,
-                              const PromptOptions& options) {
+                              const v1::DataSpec& spec, const PromptOptions& options) {
   const Tokenizer& tokenizer = *options.tokenizer;
   const bool chat = tokenizer.has_chat_template();
   Task task;
@@ -30,6 +32,11 @@ absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format, const Ch
   HONE_ASSIGN_OR_RETURN(task.token_ids,
                         tokenizer.Encode(task.prompt, /*add_special_tokens=*/!chat));
   if (task.token_ids.empty()) return BadInput("the prompt has no tokens");
+  if (options.images) {
+    HONE_ASSIGN_OR_RETURN(task.images, options.images->Read(prompt, spec));
+    HONE_RETURN_IF_ERROR(ExpandImages(options.images->image_token(), /*cut=*/false, task.token_ids,
+                                      /*mask=*/nullptr, task.images));
+  }
   if (std::ssize(task.token_ids) >= options.seq_len) {
     return absl::OutOfRangeError(
         absl::StrCat("the prompt is too long: its ", task.token_ids.size(),
@@ -44,10 +51,13 @@ absl::StatusOr<Task> MakeTask(const Json& row, const RowFormat& format, const Ch
 
 // Tokenizing is left for later. Each shape of prompt is rendered now, as a template may refuse it.
 absl::Status CheckRow(const Json& row, const RowFormat& format, const ChatFormat* chats,
-                      const Rewards& rewards, bool first) {
+                      const Rewards& rewards,
+                      absl::FunctionRef<absl::Status(const Conversation&)> check_images,
+                      bool first) {
   HONE_ASSIGN_OR_RETURN(const Reference answer, format.ReadAnswer(row));
   HONE_ASSIGN_OR_RETURN(const Conversation prompt, format.ReadPrompt(row, chats != nullptr));
   if (first) HONE_RETURN_IF_ERROR(format.CheckTemplate(row));
+  HONE_RETURN_IF_ERROR(check_images(prompt));
   if (chats != nullptr) {
     HONE_RETURN_IF_ERROR(
         chats->CheckShape(prompt, [&] { return chats->RenderPrompt(prompt).status(); }));
@@ -65,6 +75,7 @@ struct Dataset::Parts {
   std::optional<RowFormat> format;
   std::unique_ptr<ChatFormat> chats;
   std::shared_ptr<const Table> table;
+  std::string warning;
 };
 
 Dataset::Dataset(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
@@ -75,16 +86,21 @@ absl::StatusOr<std::shared_ptr<const Dataset>> Dataset::Open(const v1::DataSpec&
                                                              PromptOptions options,
                                                              const Rewards& rewards) {
   auto parts = std::make_unique<Parts>();
-  parts->spec = spec;
+  parts->spec = ForImages(spec, options.images != nullptr);
   parts->options = std::move(options);
   parts->chats = std::make_unique<ChatFormat>(parts->options);
   const ChatFormat* chats =
       parts->options.tokenizer->has_chat_template() ? parts->chats.get() : nullptr;
   const auto check = [&](int64_t number, const Json& row) {
-    if (number == 0) parts->format.emplace(spec, key, row, parts->options.rows_are_examples);
-    return CheckRow(row, *parts->format, chats, rewards, number == 0);
+    if (number == 0) parts->format.emplace(parts->spec, key, row, parts->options.rows_are_examples);
+    if (number == 0 && parts->options.could_see) parts->warning = WarnOfUnreadImages(row, key);
+    const auto check_images = [&](const Conversation& prompt) {
+      const auto& images = parts->options.images;
+      return images ? images->Check(prompt, spec, number == 0) : absl::OkStatus();
+    };
+    return CheckRow(row, *parts->format, chats, rewards, check_images, number == 0);
   };
-  HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(spec, key, check));
+  HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(parts->spec, key, check));
   return std::shared_ptr<const Dataset>(new Dataset(std::move(parts)));
 }
 
@@ -99,11 +115,14 @@ int64_t Dataset::RowAt(int64_t cursor) const {
 
 bool Dataset::shows_answer() const { return parts_->format->ShowsAnswer(); }
 
+const std::string& Dataset::warning() const { return parts_->warning; }
+
 std::string Dataset::Where(int64_t row) const { return parts_->table->Where(row); }
 
 absl::StatusOr<Task> Dataset::Get(int64_t row) const {
   HONE_ASSIGN_OR_RETURN(Json json, parts_->table->Get(row));
-  absl::StatusOr<Task> task = MakeTask(json, *parts_->format, *parts_->chats, parts_->options);
+  absl::StatusOr<Task> task =
+      MakeTask(json, *parts_->format, *parts_->chats, parts_->spec, parts_->options);
   if (!task.ok()) return WithContext(task.status(), Where(row));
   task->row = row;
   task->cells = std::move(json);

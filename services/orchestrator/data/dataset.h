@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/images/image_tokens.h"
 #include "common/text/tokenizer.h"
 #include "hone/v1/spec.pb.h"
 #include "services/orchestrator/rewards/rewards.h"
@@ -26,7 +27,10 @@ struct Task {
   Json messages;
   Json tools;
   Json variables;
+  ImageRefs images;
 };
+
+class ImageReader;
 
 struct PromptOptions {
   std::shared_ptr<const Tokenizer> tokenizer;
@@ -35,6 +39,8 @@ struct PromptOptions {
   int64_t vocab = 0;  // the model's
   std::vector<int32_t> stop_token_ids;
   bool rows_are_examples = false;  // so the last reply is the answer, and no part of the prompt
+  std::shared_ptr<ImageReader> images;  // null without `model.vlm`
+  bool could_see = false;               // the model has a vision tower that is not used
 };
 
 // Immutable, so threads may share one.
@@ -53,6 +59,9 @@ class Dataset {
 
   // The prompt template puts the answer in the prompt.
   bool shows_answer() const;
+
+  // Of a column of images that is not read, or empty.
+  const std::string& warning() const;
 
   // These two are the Table's.
   std::string Where(int64_t row) const;

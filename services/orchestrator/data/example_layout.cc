@@ -9,6 +9,7 @@
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/text/cells.h"
+#include "services/orchestrator/data/row_images.h"
 
 namespace hone {
 namespace {
@@ -56,7 +57,7 @@ bool IsCopy(std::string_view text, std::string_view prompt, const std::vector<Me
 }
 
 bool EndsWithReply(const Json& cell) {
-  Conversation conversation(RowUse::kExample);
+  Conversation conversation(RowUse::kExample, /*takes_images=*/true);
   return conversation.AddMessages(cell).ok() && conversation.messages.back().role == "assistant";
 }
 
@@ -279,18 +280,20 @@ absl::Status ExampleLayout::CheckLabel(const Json& row, const ExampleRow& exampl
 }
 
 absl::StatusOr<ExampleRow> ExampleLayout::Read(const Json& row) const {
-  ExampleRow example;
+  ExampleRow example = {Conversation(RowUse::kExample, spec_.has_image_column())};
   Conversation& conversation = example.conversation;
   if (!text_.empty()) {
     const Json& cell = Cell(row, text_);
     if (cell.is_structured()) return BadInput("the column ", Quoted(text_), " must hold text");
     conversation.Add("assistant", cell.is_null() ? "" : conversation.Text(cell));
     example.plain = true;
+    HONE_RETURN_IF_ERROR(PlaceImages(row, spec_, conversation));
     return example;
   }
   HONE_RETURN_IF_ERROR(AddPrompt(row, conversation));
   HONE_RETURN_IF_ERROR(AddAnswer(row, example));
   HONE_RETURN_IF_ERROR(CheckLabel(row, example));
+  HONE_RETURN_IF_ERROR(PlaceImages(row, spec_, conversation));
   for (const std::string_view column : List("system", "system_prompt")) {
     if (!template_.Uses(column)) conversation.AddSystemPrompt(Optional(row, column, conversation));
   }
@@ -302,7 +305,7 @@ absl::StatusOr<ExampleRow> ExampleLayout::Read(const Json& row) const {
                          messages[1].source == nullptr && conversation.tools.empty();
   const bool completion = template_.empty() && absl::EqualsIgnoreCase(prompt_, "prompt") &&
                           absl::EqualsIgnoreCase(answer_, "completion");
-  example.plain = two_texts && (completion || !chat_);
+  example.plain = two_texts && messages[0].parts == nullptr && (completion || !chat_);
   if (!example.plain && !chat_) {
     return BadInput("a conversation, or a system prompt, needs a chat template, and the model has ",
                     "none; set tokenizer.chat_template");

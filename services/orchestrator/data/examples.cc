@@ -10,7 +10,9 @@
 #include "services/orchestrator/data/chat_format.h"
 #include "services/orchestrator/data/epoch_order.h"
 #include "services/orchestrator/data/example_layout.h"
+#include "services/orchestrator/data/image_reader.h"
 #include "services/orchestrator/data/loss_mask.h"
+#include "services/orchestrator/data/row_images.h"
 #include "services/orchestrator/data/table.h"
 #include "services/orchestrator/data/template_losses.h"
 
@@ -34,14 +36,32 @@ absl::Status Dropped(std::string_view why) {
   return absl::OutOfRangeError(absl::StrCat("nothing is trained: ", why));
 }
 
+// An image that does not fit is left out whole.
+absl::Status AddImages(ImageRefs images, const PromptOptions& options, Example& example) {
+  std::vector<int32_t>& ids = example.token_ids;
+  HONE_RETURN_IF_ERROR(ExpandImages(options.images->image_token(), example.truncated, ids,
+                                    &example.loss_mask, images));
+  int64_t size = std::min(std::ssize(ids), options.seq_len);
+  for (; !LieWithin(images, size); images.RemoveLast()) {
+    size = std::min<int64_t>(size, images.rbegin()->first_token());
+  }
+  example.truncated |= size < std::ssize(ids);
+  ids.resize(size);
+  example.loss_mask.resize(size);
+  example.images = std::move(images);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 struct Examples::Parts {
   Parts(v1::DataSpec data, const PromptOptions& prompt_options)
       : spec(std::move(data)), options(prompt_options), chat(prompt_options) {}
 
-  absl::Status Check(const Json& row) {
+  absl::Status Check(const Json& row, bool first) {
     HONE_ASSIGN_OR_RETURN(const ExampleRow example, layout->Read(row));
+    if (options.images)
+      HONE_RETURN_IF_ERROR(options.images->Check(example.conversation, spec, first));
     for (const std::string_view column : layout->UnusedColumns(row, example)) {
       const std::lock_guard lock(mutex);
       unused_columns.emplace(column);
@@ -83,7 +103,11 @@ struct Examples::Parts {
 
   absl::StatusOr<Example> Make(const Json& row) const {
     HONE_ASSIGN_OR_RETURN(ExampleRow read, layout->Read(row));
+    HONE_ASSIGN_OR_RETURN(ImageRefs images, options.images
+                                                ? options.images->Read(read.conversation, spec)
+                                                : ImageRefs());
     HONE_ASSIGN_OR_RETURN(Example example, Tokenize(std::move(read)));
+    if (options.images) HONE_RETURN_IF_ERROR(AddImages(std::move(images), options, example));
     if (std::ranges::count(example.loss_mask, 1) == 0) {
       if (!example.truncated) return Dropped("the text to learn has no tokens");
       return Dropped(absl::StrCat("the prompt fills model.seq_len ", options.seq_len));
@@ -103,6 +127,7 @@ struct Examples::Parts {
   std::mutex mutex;  // for these two, while the rows are checked
   std::set<std::string> unused_columns;
   std::set<std::string_view> losses;
+  std::string unread_images;
 };
 
 Examples::Examples(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
@@ -111,15 +136,16 @@ Examples::~Examples() = default;
 absl::StatusOr<std::shared_ptr<const Examples>> Examples::Open(const v1::DataSpec& spec,
                                                                const std::string& key,
                                                                PromptOptions options) {
-  auto parts = std::make_unique<Parts>(spec, std::move(options));
+  auto parts = std::make_unique<Parts>(ForImages(spec, options.images != nullptr), options);
   const bool chat = parts->options.tokenizer->has_chat_template();
   const auto check = [&](int64_t number, const Json& row) -> absl::Status {
     if (number == 0) {
-      HONE_ASSIGN_OR_RETURN(parts->layout, ExampleLayout::Find(spec, key, row, chat));
+      HONE_ASSIGN_OR_RETURN(parts->layout, ExampleLayout::Find(parts->spec, key, row, chat));
+      if (options.could_see) parts->unread_images = WarnOfUnreadImages(row, key);
     }
-    return parts->Check(row);
+    return parts->Check(row, number == 0);
   };
-  HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(spec, key, check));
+  HONE_ASSIGN_OR_RETURN(parts->table, Table::Open(parts->spec, key, check));
   return std::shared_ptr<const Examples>(new Examples(std::move(parts)));
 }
 
@@ -138,6 +164,7 @@ std::string Examples::layout() const { return parts_->layout->Describe(); }
 
 std::vector<std::string> Examples::warnings() const {
   std::vector<std::string> warnings;
+  if (!parts_->unread_images.empty()) warnings.push_back(parts_->unread_images);
   if (!parts_->unused_columns.empty()) {
     warnings.push_back(parts_->layout->DescribeUnused(parts_->unused_columns));
   }

@@ -15,6 +15,7 @@ struct Example {
   std::vector<int32_t> token_ids;  // at most `seq_len`
   std::vector<uint8_t> loss_mask;  // 1 for each token that is trained, which the first never is
   bool truncated = false;
+  ImageRefs images;
 };
 
 // Immutable, so threads may share one.

@@ -6,6 +6,7 @@
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/text/cells.h"
+#include "services/orchestrator/data/row_images.h"
 
 namespace hone {
 namespace {
@@ -51,7 +52,7 @@ RowFormat::RowFormat(v1::DataSpec spec, std::string key, const Json& first_row, 
 // Null if the row's answer is not a message.
 Json RowFormat::LastReply(const Json& row) const {
   const Json& cell = Cell(row, answer_column_.empty() ? prompt_column_ : answer_column_);
-  Conversation chat(RowUse::kPrompt);
+  Conversation chat(RowUse::kPrompt, spec_.has_image_column());
   if (!HoldsMessages(cell) || !chat.AddMessages(cell).ok()) return nullptr;
   const Message& last = chat.messages.back();
   return last.role == "assistant" && last.content ? Json(*last.content) : Json();
@@ -131,10 +132,11 @@ absl::Status RowFormat::AddPrompt(const Json& row, bool chat, Conversation& prom
 }
 
 absl::StatusOr<Conversation> RowFormat::ReadPrompt(const Json& row, bool chat) const {
-  Conversation prompt(RowUse::kPrompt);
+  Conversation prompt(RowUse::kPrompt, spec_.has_image_column());
   HONE_RETURN_IF_ERROR(AddPrompt(row, chat, prompt));
+  HONE_RETURN_IF_ERROR(PlaceImages(row, spec_, prompt));
   const Message& last = prompt.messages.back();
-  if (last.source == nullptr && IsBlank(last.content.value_or(""))) {
+  if (last.source == nullptr && last.parts == nullptr && IsBlank(last.content.value_or(""))) {
     return BadInput("the prompt is empty");
   }
   if (!chat && !spec_.system_prompt().empty()) return NeedsTemplate(key_ + ".system_prompt");

@@ -10,6 +10,7 @@
 #include "common/spec/teacher.h"
 #include "common/spec/trained_layout.h"
 #include "services/orchestrator/data/epoch_order.h"
+#include "services/orchestrator/data/image_reader.h"
 #include "services/orchestrator/data/model_fingerprints.h"
 
 namespace hone {
@@ -51,19 +52,30 @@ absl::StatusOr<std::vector<TaskSource>> OpenTasks(std::vector<TaskSpec> specs, R
   for (TaskSpec& spec : specs) {
     const std::string key = spec.data_key + ".path";
     HONE_ASSIGN_OR_RETURN(TaskSource source, TaskSource::Open(std::move(spec), inputs.prompts));
-    if (source.dataset) inputs.fingerprints[key] = source.dataset->fingerprint();
+    if (source.dataset) {
+      inputs.fingerprints[key] = source.dataset->fingerprint();
+      if (!source.dataset->warning().empty()) inputs.warnings.push_back(source.dataset->warning());
+    }
     sources.push_back(std::move(source));
   }
   return sources;
 }
 
-absl::Status OpenData(const v1::RunSpec& spec, Purpose purpose, RunInputs& inputs) {
+absl::Status OpenData(const v1::RunSpec& spec, Purpose purpose, bool submitted, RunInputs& inputs) {
   PromptOptions& options = inputs.prompts;
   options = {.tokenizer = inputs.tokenizer,
              .seq_len = spec.model().seq_len(),
              .vocab = inputs.config.vocab,
              .stop_token_ids = inputs.stop_token_ids,
-             .rows_are_examples = IsSupervised(spec)};
+             .rows_are_examples = IsSupervised(spec),
+             .could_see = inputs.config.vision && !inputs.config.sees()};
+  if (inputs.config.sees()) {
+    if (!inputs.tokenizer->has_chat_template()) {
+      return BadInput(
+          "model.vlm needs a chat template, and the model has none; set tokenizer.chat_template");
+    }
+    options.images = std::make_shared<ImageReader>(spec, *inputs.config.vision, submitted);
+  }
   if (spec.model().thinking() != v1::THINKING_AUTO) {
     options.thinking = spec.model().thinking() == v1::THINKING_TRUE;
   }
@@ -84,7 +96,7 @@ absl::Status OpenData(const v1::RunSpec& spec, Purpose purpose, RunInputs& input
 
 }  // namespace
 
-absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose) {
+absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose, bool submitted) {
   const absl::StatusOr<ModelFolder> model =
       FetchModel(spec.model().name(), spec.model().revision(), ModelFiles::kMetadata);
   HONE_RETURN_IF_ERROR(WithContext(model.status(), "model.name"));
@@ -104,7 +116,7 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose
   }
   const auto eos = inputs.tokenizer ? inputs.tokenizer->eos_token_id() : std::nullopt;
   HONE_ASSIGN_OR_RETURN(inputs.stop_token_ids, ReadStopTokens(model->path, eos, config.vocab));
-  if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, purpose, inputs));
+  if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, purpose, submitted, inputs));
   return inputs;
 }
 

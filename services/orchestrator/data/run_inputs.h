@@ -44,7 +44,9 @@ struct RunInputs {
 // It refuses all that can be known to be wrong without the weights: the architecture, the
 // tokenizer, the chat template, any data line, a missing column, a pattern, and a file in which no
 // row fits `model.seq_len`.
-absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose = Purpose::kTrain);
+// A `submitted` run's rows may name only images in their own folder.
+absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose = Purpose::kTrain,
+                                        bool submitted = false);
 
 // Downloads the weights and checks their safetensors headers, unless `model.debug.random_init`.
 absl::Status FetchWeights(const v1::RunSpec& spec, const RunInputs& inputs);

@@ -124,8 +124,8 @@ MaybeTail TailOf(const ChatFormat& chats, Conversation& conversation, size_t cou
 }  // namespace
 
 absl::StatusOr<Conversation> ReadPlainPrompt(const Json& messages, const Json& tools,
-                                             const Json& variables) {
-  Conversation conversation(RowUse::kPrompt);
+                                             const Json& variables, bool takes_images) {
+  Conversation conversation(RowUse::kPrompt, takes_images);
   HONE_RETURN_IF_ERROR(conversation.AddMessages(messages));
   for (const Json& tool : tools) conversation.tools.push_back(&tool);
   conversation.variables = variables;

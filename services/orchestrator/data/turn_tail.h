@@ -33,6 +33,6 @@ bool TailsCountTurns(const ChatFormat& chats);
 
 // It points into its arguments.
 absl::StatusOr<Conversation> ReadPlainPrompt(const Json& messages, const Json& tools,
-                                             const Json& variables);
+                                             const Json& variables, bool takes_images = false);
 
 }  // namespace hone

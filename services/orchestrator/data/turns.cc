@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "common/base/status.h"
+#include "services/orchestrator/data/image_reader.h"
+#include "services/orchestrator/data/row_images.h"
 #include "services/orchestrator/data/turn_tail.h"
 
 namespace hone {
@@ -47,14 +49,21 @@ absl::StatusOr<Bridge> EncodeFrom(const Tokenizer& tokenizer, const TurnTail& ta
 }  // namespace
 
 absl::StatusOr<RenderedPrompt> Turns::Open(const Json& messages, const Json& tools,
-                                           const Json& variables) const {
+                                           const Json& variables, const ImageRefs& images) const {
   HONE_ASSIGN_OR_RETURN(const Conversation conversation,
-                        ReadPlainPrompt(messages, tools, variables));
-  RenderedPrompt prompt;
+                        ReadPlainPrompt(messages, tools, variables, !images.empty()));
+  if (!std::ranges::all_of(ImageSources(conversation), &Json::is_null)) {
+    return BadInput("only a row's own images can be shown");
+  }
+  RenderedPrompt prompt = {.images = images};
   HONE_ASSIGN_OR_RETURN(prompt.text, chats_.RenderPrompt(conversation));
   HONE_ASSIGN_OR_RETURN(prompt.token_ids,
                         options_.tokenizer->Encode(prompt.text, /*add_special_tokens=*/false));
   if (prompt.token_ids.empty()) return BadInput("the prompt has no tokens");
+  if (options_.images) {
+    HONE_RETURN_IF_ERROR(ExpandImages(options_.images->image_token(), /*cut=*/false,
+                                      prompt.token_ids, /*mask=*/nullptr, prompt.images));
+  }
   if (std::ssize(prompt.token_ids) >= options_.seq_len) {
     return absl::OutOfRangeError(
         absl::StrCat("the prompt is too long: its ", prompt.token_ids.size(),

@@ -16,6 +16,7 @@ namespace hone {
 struct RenderedPrompt {
   std::string text;
   std::vector<int32_t> token_ids;
+  ImageRefs images;
 };
 
 // What goes between one sampled reply and the next.
@@ -31,9 +32,9 @@ class Turns {
   explicit Turns(PromptOptions options) : options_(options), chats_(std::move(options)) {}
 
   // It ends by opening the assistant's turn. If that leaves no room for a token in `seq_len`, the
-  // error IsPromptTooLong.
+  // error IsPromptTooLong. `images` are the task's, for which the messages must have places.
   absl::StatusOr<RenderedPrompt> Open(const Json& messages, const Json& tools,
-                                      const Json& variables) const;
+                                      const Json& variables, const ImageRefs& images = {}) const;
 
   // What follows the sampled ids of the reply that ends `history`: the rest of its end of turn, the
   // new messages, and the opening of the next reply. Nothing if the template cannot append those

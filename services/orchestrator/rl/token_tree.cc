@@ -17,10 +17,20 @@ int SharedLength(const v1::Segment& segment, std::span<const int32_t> ids) {
   return static_cast<int>(std::ranges::mismatch(ids, segment.token_ids()).in1 - ids.begin());
 }
 
+// Gives `to` the images that start at that token or later.
+void CopyImagesFrom(int token, const ImageRefs& images, v1::Segment& to) {
+  for (const v1::ImageRef& image : images) {
+    if (image.first_token() >= token)
+      (*to.add_images() = image).set_first_token(image.first_token() - token);
+  }
+}
+
 }  // namespace
 
 void TokenTree::Add(const Branch& branch, const SampleWeights& weights) {
-  v1::Segment& segment = Reach(top_, branch.prompt).children.emplace_back().segment;
+  expert_bytes_ = branch.prompt_experts.size() / std::max<size_t>(branch.prompt.size(), 1);
+  v1::Segment& segment = Reach(branch).children.emplace_back().segment;
+  if (!branch.experts.empty()) segment.set_experts(branch.experts);
   segment.set_sample(weights.sample);
   segment.mutable_token_ids()->Assign(branch.token_ids.begin(), branch.token_ids.end());
   segment.mutable_logprobs()->Assign(branch.logprobs.begin(), branch.logprobs.end());
@@ -33,15 +43,21 @@ void TokenTree::Add(const Branch& branch, const SampleWeights& weights) {
   }
 }
 
-// The node that ends with the last of `ids`, which it adds or splits off if need be.
-TokenTree::Node& TokenTree::Reach(Node& from, std::span<const int32_t> ids) {
-  Node* node = &from;
+// The node that ends with the prompt's last token, which it adds or splits off if need be. A
+// group's branches all have the same images, so they never part within one.
+TokenTree::Node& TokenTree::Reach(const Branch& branch) {
+  std::span<const int32_t> ids = branch.prompt;
+  Node* node = &top_;
   while (!ids.empty()) {
     const auto shared = [&](const Node& child) { return SharedLength(child.segment, ids); };
     const auto best = std::ranges::max_element(node->children, {}, shared);
     if (best == node->children.end() || shared(*best) == 0) {
       Node& added = node->children.emplace_back();
       added.segment.mutable_token_ids()->Assign(ids.begin(), ids.end());
+      const auto known = static_cast<int>(branch.prompt.size() - ids.size());
+      CopyImagesFrom(known, branch.images, added.segment);
+      if (expert_bytes_ > 0)
+        added.segment.set_experts(branch.prompt_experts.substr(known * expert_bytes_));
       return added;
     }
     const int length = shared(*best);
@@ -52,7 +68,7 @@ TokenTree::Node& TokenTree::Reach(Node& from, std::span<const int32_t> ids) {
   return *node;
 }
 
-void TokenTree::Split(Node& node, int length) {
+void TokenTree::Split(Node& node, int length) const {
   Node tail = {.children = std::exchange(node.children, {})};
   v1::Segment& from = node.segment;
   v1::Segment& to = tail.segment;
@@ -63,6 +79,12 @@ void TokenTree::Split(Node& node, int length) {
   MoveTail(*from.mutable_rl_weights(), length, *to.mutable_rl_weights());
   MoveTail(*from.mutable_ce_weights(), length, *to.mutable_ce_weights());
   MoveTail(*from.mutable_ref_kl_weights(), length, *to.mutable_ref_kl_weights());
+  CopyImagesFrom(length, from.images(), to);
+  from.mutable_images()->DeleteSubrange(from.images_size() - to.images_size(), to.images_size());
+  if (const size_t kept = length * expert_bytes_; kept < from.experts().size()) {
+    to.set_experts(from.experts().substr(kept));
+    from.mutable_experts()->resize(kept);
+  }
   node.children.push_back(std::move(tail));
 }
 

@@ -34,11 +34,12 @@ class TokenTree {
     std::vector<Node> children;
   };
 
-  static Node& Reach(Node& from, std::span<const int32_t> ids);
-  static void Split(Node& node, int length);
+  Node& Reach(const Branch& branch);
+  void Split(Node& node, int length) const;
   static void Emit(Node& node, int parent, const std::string& environment, v1::TokenForest& forest);
 
-  Node top_;  // holds no token
+  Node top_;                 // holds no token
+  size_t expert_bytes_ = 0;  // for each token
 };
 
 }  // namespace hone

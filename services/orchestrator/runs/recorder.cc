@@ -35,8 +35,8 @@ void RecallProgress(const Trace& trace, v1::Run& run) {
   *run.mutable_last_evaluation() = trace.evaluations.back();
 }
 
-Recorder::Recorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journal,
-                   Metrics& metrics)
+RunRecorder::RunRecorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journal,
+                         Metrics& metrics)
     : spec_(spec),
       folder_(spec.output_dir()),
       status_(status),
@@ -46,7 +46,7 @@ Recorder::Recorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journ
   pinger_.emplace(spec.heartbeat().url(), [this](const std::string& message) { Warn(message); });
 }
 
-absl::StatusOr<StartPoint> Recorder::Begin(const Fingerprints& inputs, StartMode mode) {
+absl::StatusOr<StartPoint> RunRecorder::Begin(const Fingerprints& inputs, StartMode mode) {
   // The spec of a run that is there is replaced only once this one is sure to begin.
   const std::string yaml = SpecToYaml(spec_);
   HONE_RETURN_IF_ERROR(folder_.Create(ReadFile(folder_.spec()).value_or(yaml)));
@@ -80,7 +80,7 @@ absl::StatusOr<StartPoint> Recorder::Begin(const Fingerprints& inputs, StartMode
   return start;
 }
 
-absl::Status Recorder::Recall(const StartPoint& start) {
+absl::Status RunRecorder::Recall(const StartPoint& start) {
   const int64_t step = start.position.step;
   if (start.has_checkpoint) LogInfo("going on from the checkpoint of step ", step);
   HONE_ASSIGN_OR_RETURN(const Trace trace, ReadTrace(folder_.trace()));
@@ -103,17 +103,17 @@ absl::Status Recorder::Recall(const StartPoint& start) {
   return absl::OkStatus();
 }
 
-absl::Status Recorder::Sync() const {
+absl::Status RunRecorder::Sync() const {
   HONE_RETURN_IF_ERROR(trace_->Sync());
   return journal_.Sync();
 }
 
-void Recorder::ForgetBatchesThrough(int64_t step) {
+void RunRecorder::ForgetBatchesThrough(int64_t step) {
   if (!TrainsOnSamples(spec_) || !journal_.ForgetBatchesThrough(step).ok()) return;
   KeepOnlyBatches(folder_.batches(), step + 1, std::numeric_limits<int64_t>::max());
 }
 
-v1::Run Recorder::Ended(v1::RunState state, std::optional<v1::RunError> error) {
+v1::Run RunRecorder::Ended(v1::RunState state, std::optional<v1::RunError> error) {
   if (has_begun_ && trained_tokens_ == 0 &&
       status_.Get().last_step().step() > status_.Get().resumed_step()) {
     Warn(absl::StrCat("no step trained on any token, so the model has learned nothing: a group ",
@@ -130,7 +130,7 @@ v1::Run Recorder::Ended(v1::RunState state, std::optional<v1::RunError> error) {
 }
 
 // The journal has the last word. After a crash before it, the run is recovered and ends again.
-absl::Status Recorder::Store(const v1::Run& ended) {
+absl::Status RunRecorder::Store(const v1::Run& ended) {
   if (has_begun_) folder_.RemoveWorkInProgress();
   absl::Status traced = trace_ ? trace_->Finish(ended) : absl::OkStatus();
   if (trace_ && traced.ok()) traced = trace_->Sync();
@@ -147,44 +147,51 @@ absl::Status Recorder::Store(const v1::Run& ended) {
   return absl::OkStatus();
 }
 
-void Recorder::Publish(const v1::Run& ended) {
+void RunRecorder::Publish(const v1::Run& ended) {
   pinger_.reset();
   if (ended.has_error()) LogError(ended.error().message());
   LogInfo("the run ", StateWord(ended.state()), " after ", ended.last_step().step(), " steps");
   status_.Update([&](v1::Run& published) { published = ended; });
 }
 
-absl::Status Recorder::GroupsIssued(int64_t step, std::span<const Group> groups, int64_t cursor) {
+absl::Status RunRecorder::GroupsIssued(int64_t step, std::span<const Group> groups,
+                                       int64_t cursor) {
   LogDebug("step ", step, ": issued ", groups.size(), " groups");
   return journal_.GroupsIssued(step, groups, cursor);
 }
 
-absl::Status Recorder::BatchCut(int64_t step, std::span<const Group> groups) {
+absl::Status RunRecorder::BatchCut(int64_t step, std::span<const Group> groups) {
   return journal_.BatchCut(step, groups);
 }
 
-absl::Status Recorder::RowsBatched(int64_t step, int64_t cursor) {
+absl::Status RunRecorder::RowsBatched(int64_t step, int64_t cursor) {
   HONE_RETURN_IF_ERROR(journal_.GroupsIssued(step, {}, cursor));
   return journal_.BatchCut(step, {});
 }
 
-absl::Status Recorder::BatchShipped(int64_t step, std::span<const Group> groups) {
+absl::Status RunRecorder::BatchShipped(int64_t step, std::span<const Group> groups) {
   LogDebug("step ", step, ": shipped the batch");
   return WriteRollouts(folder_.rollouts() / absl::StrCat("step_", step, ".jsonl"), groups,
                        /*with_advantages=*/true);
 }
 
-void Recorder::OutOfMemory(int64_t step, int64_t micro_batch_tokens) {
+void RunRecorder::OutOfMemory(int64_t step, int64_t micro_batch_tokens) {
   journal_.NoteSplit(step, micro_batch_tokens)
       .IgnoreError();  // the next trainer would say it again
   Warn(RanOutOfMemory(step, micro_batch_tokens));
 }
 
-absl::Status Recorder::StepTrained(const v1::StepSummary& summary, const v1::BatchTrained& reply) {
+absl::Status RunRecorder::StepTrained(const v1::StepSummary& summary,
+                                      const v1::BatchTrained& reply) {
   const bool is_new = summary.step() > recorded_step_;
   const int64_t split = reply.metrics().micro_batch_tokens();
   HONE_RETURN_IF_ERROR(journal_.BatchTrained(reply.weights().version(), split, is_new));
   if (split > 0) Warn(RanOutOfMemory(summary.step(), split));
+  if (summary.metrics().contains("missing_images") && !std::exchange(missed_images_, true)) {
+    Warn(absl::StrCat("step ", summary.step(),
+                      " has images that are missing, and their samples are left out; ",
+                      "the trainer's log names them, and the trace counts them as missing_images"));
+  }
   metrics_.Counter("hone_run_replayed_steps_total", "Steps taken again in a recovery.")
       .Increment(is_new ? 0 : 1);
   if (is_new) HONE_RETURN_IF_ERROR(trace_->Step(summary));
@@ -206,12 +213,12 @@ absl::Status Recorder::StepTrained(const v1::StepSummary& summary, const v1::Bat
   return absl::OkStatus();
 }
 
-absl::Status Recorder::EvaluationSampled(int64_t step, std::span<const Group> groups) {
+absl::Status RunRecorder::EvaluationSampled(int64_t step, std::span<const Group> groups) {
   return WriteRollouts(folder_.rollouts() / absl::StrCat("eval_", step, ".jsonl"), groups,
                        /*with_advantages=*/false);
 }
 
-absl::Status Recorder::Evaluated(const v1::Evaluation& evaluation) {
+absl::Status RunRecorder::Evaluated(const v1::Evaluation& evaluation) {
   HONE_RETURN_IF_ERROR(trace_->Eval(evaluation));
   scores_[evaluation.step()] = EvaluationScore(evaluation, spec_.eval().metric());
   std::string measures;
@@ -231,12 +238,12 @@ absl::Status Recorder::Evaluated(const v1::Evaluation& evaluation) {
   return absl::OkStatus();
 }
 
-void Recorder::SetTotalSteps(int64_t steps) {
+void RunRecorder::SetTotalSteps(int64_t steps) {
   status_.Update([&](v1::Run& run) { run.set_total_steps(steps); });
 }
 
 // Groups do not finish in the order that they started.
-void Recorder::FirstTokenSampled(double time) {
+void RunRecorder::FirstTokenSampled(double time) {
   if (first_token_time_ && *first_token_time_ <= time) return;
   first_token_time_ = time;
   status_.Update([&](v1::Run& run) {
@@ -244,7 +251,7 @@ void Recorder::FirstTokenSampled(double time) {
   });
 }
 
-void Recorder::Warn(const std::string& message) {
+void RunRecorder::Warn(const std::string& message) {
   LogWarning(message);
   status_.Update([&](v1::Run& run) {
     if (run.warnings_size() == kWarningsListed) run.mutable_warnings()->DeleteSubrange(0, 1);

@@ -20,9 +20,9 @@ namespace hone {
 void RecallProgress(const Trace& trace, v1::Run& run);
 
 // It lasts through all attempts. Only Warn may be called from another thread.
-class Recorder final : public RunRecord {
+class RunRecorder final : public RunRecord {
  public:
-  Recorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journal, Metrics& metrics);
+  RunRecorder(const v1::RunSpec& spec, RunStatus& status, RunJournal& journal, Metrics& metrics);
 
   // Begins an attempt: makes the run folder, or takes it and the journal back to where that starts.
   absl::StatusOr<StartPoint> Begin(const Fingerprints& inputs, StartMode mode);
@@ -63,6 +63,7 @@ class Recorder final : public RunRecord {
   std::unique_ptr<FolderLock> checkpoints_lock_;
   std::optional<TraceWriter> trace_;
   bool has_begun_ = false;
+  bool missed_images_ = false;
   int64_t recorded_step_ = 0;
   std::optional<double> first_token_time_;
   int64_t trained_tokens_ = 0;

@@ -25,7 +25,7 @@ struct RunParts {
   RunInbox& inbox;
   WorkerPool::Crew& crew;
   UserCode& code;
-  Recorder& recorder;
+  RunRecorder& recorder;
   RunStatus& status;
 };
 
@@ -77,7 +77,7 @@ class RunDriver {
   const bool restores_;
   RunInbox& inbox_;
   WorkerPool::Crew& crew_;
-  Recorder& recorder_;
+  RunRecorder& recorder_;
   RunStatus& status_;
   Roster roster_;
   Checkpointer checkpointer_;

@@ -7,6 +7,7 @@
 #include "common/service/log.h"
 #include "common/spec/resolve.h"
 #include "common/spec/sharing.h"
+#include "services/orchestrator/data/image_reader.h"
 
 namespace hone {
 namespace {
@@ -109,7 +110,8 @@ void RunJob::Enlist() {
 absl::Status RunJob::OpenInputs() {
   if (context_.admit) HONE_RETURN_IF_ERROR(context_.admit(spec_));
   HONE_ASSIGN_OR_RETURN(
-      inputs_, OpenRunInputs(spec_, options_.evaluate ? Purpose::kEvaluate : Purpose::kTrain));
+      inputs_, OpenRunInputs(spec_, options_.evaluate ? Purpose::kEvaluate : Purpose::kTrain,
+                             options_.submitted));
   HONE_ASSIGN_OR_RETURN(code_, UserCode::Start(spec_, [this](const std::string& message) {
                           recorder_.Warn(message);
                         }));
@@ -127,6 +129,7 @@ absl::StatusOr<AttemptEnd> RunJob::Attempt() try {
   if (code_ == nullptr) HONE_RETURN_IF_ERROR(OpenInputs());
   HONE_ASSIGN_OR_RETURN(const StartPoint start, recorder_.Begin(inputs_->fingerprints, mode_));
   mode_ = StartMode::kRecover;
+  if (inputs_->prompts.images) inputs_->prompts.images->StartStoring();
   // A wish from before the run's row was there, or that Begin took for an earlier run's.
   if (wishes_.cancel) HONE_RETURN_IF_ERROR(journal_.NoteCancel());
   if (crew_ == nullptr) Enlist();

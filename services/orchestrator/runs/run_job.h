@@ -52,7 +52,7 @@ class RunJob {
   Wishes wishes_;
   RunInbox inbox_;
   RunJournal journal_;
-  Recorder recorder_;
+  RunRecorder recorder_;
   std::optional<RunInputs> inputs_;
   std::unique_ptr<UserCode> code_;
 

@@ -95,11 +95,11 @@ absl::Status Episodes::OpenAll() {
     (found != alike.end() ? *found : alike.emplace_back()).push_back(&episode);
   }
   for (const std::vector<Episode*>& set : alike) {
-    const absl::StatusOr<RenderedPrompt> prompt =
-        stage_.turns.Open(set.front()->history, set.front()->tools, group_.task.variables);
+    const absl::StatusOr<RenderedPrompt> prompt = stage_.turns.Open(
+        set.front()->history, set.front()->tools, group_.task.variables, group_.task.images);
     if (prompt.ok()) {
       for (Episode* episode : set) episode->transcript().prompt = prompt->text;
-      StartOnServer(set, prompt->token_ids);
+      StartOnServer(set, *prompt);
       continue;
     }
     for (Episode* episode : set) HONE_RETURN_IF_ERROR(Lose(*episode, prompt.status()));
@@ -107,10 +107,10 @@ absl::Status Episodes::OpenAll() {
   return absl::OkStatus();
 }
 
-void Episodes::StartOnServer(const std::vector<Episode*>& episodes,
-                             const std::vector<int32_t>& prompt) {
+void Episodes::StartOnServer(const std::vector<Episode*>& episodes, const RenderedPrompt& prompt) {
   v1::WorkerCommand command;
-  v1::StartGroup& start = *command.mutable_start_group() = sampling_.Start(prompt);
+  v1::StartGroup& start = *command.mutable_start_group() =
+      sampling_.Start(prompt.token_ids, prompt.images);
   start.set_group_id(hooks_.new_group_id());
   start.set_has_turns(true);
   for (Episode* episode : episodes) {
@@ -118,7 +118,7 @@ void Episodes::StartOnServer(const std::vector<Episode*>& episodes,
     episode->sequence = start.seeds_size();
     episode->sampling = true;
     start.add_seeds(MixSeed(episode->seed, episode->transcript().turns));
-    episode->transcript().branches.push_back({.prompt = prompt});
+    episode->transcript().branches.push_back({.prompt = prompt.token_ids, .images = prompt.images});
   }
   stage_.links.send(server_, std::move(command));
 }
@@ -141,6 +141,7 @@ absl::Status Episodes::OnTurn(const v1::TurnFinished& turn) {
   const std::span<const int32_t> said = WithoutStopToken(turn.trajectory());
   Json reply = stage_.parser.Parse(said, tail, episode.tools);
   branch.AddSampled(turn.trajectory());
+  branch.prompt_experts += turn.prompt_experts();
   episode.sample.trajectory.MergeFrom(turn.trajectory());
   episode.sample.text = stage_.tokenizer.Decode(said);
   episode.history.push_back(reply);
@@ -194,11 +195,11 @@ absl::Status Episodes::Extend(Episode& episode, const Bridge& bridge) {
 // The history no longer continues the tokens so far, so it is rendered afresh as a new branch.
 absl::Status Episodes::Fork(Episode& episode) {
   const absl::StatusOr<RenderedPrompt> prompt =
-      stage_.turns.Open(episode.history, episode.tools, group_.task.variables);
+      stage_.turns.Open(episode.history, episode.tools, group_.task.variables, group_.task.images);
   if (IsPromptTooLong(prompt.status())) return RunOutOfRoom(episode);
   if (!prompt.ok()) return Lose(episode, prompt.status());
   LeaveServer(episode);
-  StartOnServer({&episode}, prompt->token_ids);
+  StartOnServer({&episode}, *prompt);
   return absl::OkStatus();
 }
 

@@ -70,7 +70,7 @@ class Episodes : public std::enable_shared_from_this<Episodes> {
   absl::Status OnStep(Episode& episode, Observation observation);
   absl::Status Extend(Episode& episode, const Bridge& bridge);
   absl::Status Fork(Episode& episode);
-  void StartOnServer(const std::vector<Episode*>& episodes, const std::vector<int32_t>& prompt);
+  void StartOnServer(const std::vector<Episode*>& episodes, const RenderedPrompt& prompt);
   void LeaveServer(Episode& episode);
   absl::Status RunOutOfRoom(Episode& episode);
   absl::Status OnTruncated(Episode& episode, Observation observation);

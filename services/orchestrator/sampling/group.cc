@@ -11,6 +11,7 @@ void Branch::AddSampled(const v1::Trajectory& turn) {
   token_ids.insert(token_ids.end(), turn.token_ids().begin(), turn.token_ids().end());
   logprobs.insert(logprobs.end(), turn.logprobs().begin(), turn.logprobs().end());
   origins.resize(token_ids.size(), TokenOrigin::kSampled);
+  experts += turn.experts();
 }
 
 std::optional<int64_t> Sample::oldest_version() const {
@@ -24,7 +25,8 @@ bool Group::IsUnscored(const Sample& sample) const {
 
 std::vector<Branch> Group::BranchesOf(const Sample& sample) const {
   if (sample.transcript) return sample.transcript->branches;
-  std::vector<Branch> only = {{.prompt = task.token_ids}};
+  std::vector<Branch> only = {
+      {.prompt = task.token_ids, .images = task.images, .prompt_experts = prompt_experts}};
   only.front().AddSampled(sample.trajectory);
   return only;
 }
@@ -33,13 +35,15 @@ int Sampling::Room(size_t length) const {
   return std::min<int64_t>(max_tokens, seq_len - static_cast<int64_t>(length));
 }
 
-v1::StartGroup Sampling::Start(std::span<const int32_t> prompt) const {
+v1::StartGroup Sampling::Start(std::span<const int32_t> prompt, const ImageRefs& images) const {
   v1::StartGroup start;
   start.mutable_prompt_ids()->Assign(prompt.begin(), prompt.end());
   start.set_max_tokens(Room(prompt.size()));
   start.set_temperature(temperature);
   start.set_top_p(top_p);
   start.mutable_stop_token_ids()->Assign(stop_token_ids.begin(), stop_token_ids.end());
+  *start.mutable_images() = images;
+  if (returns_experts) start.set_returns_experts(true);
   return start;
 }
 

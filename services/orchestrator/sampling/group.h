@@ -23,6 +23,10 @@ struct Branch {
   std::vector<int32_t> token_ids;
   std::vector<float> logprobs;
   std::vector<TokenOrigin> origins;
+  ImageRefs images;  // of the prompt
+  // Both are as in Segment, or empty.
+  std::string prompt_experts;
+  std::string experts;
 
   void AddSampled(const v1::Trajectory& turn);
 };
@@ -58,7 +62,8 @@ struct Group {
   Task task;
   std::vector<Sample> samples;  // empty until it has been sampled
   absl::Time started, sampled;
-  std::string drop_reason;  // why it is left out of its batch, if it is
+  std::string drop_reason;     // why it is left out of its batch, if it is
+  std::string prompt_experts;  // unless its samples are episodes
 
   std::string environment() const { return source != nullptr ? source->spec.name() : ""; }
   // Nothing of it can be learned from: it failed, or has rewards and no score.
@@ -74,11 +79,12 @@ struct Sampling {
   double temperature = 0;
   double top_p = 1;
   std::vector<int32_t> stop_token_ids;
+  bool returns_experts = false;
 
   // For a turn that follows this many tokens.
   int Room(size_t length) const;
   // It lacks only its id and seeds.
-  v1::StartGroup Start(std::span<const int32_t> prompt) const;
+  v1::StartGroup Start(std::span<const int32_t> prompt, const ImageRefs& images) const;
 };
 
 // Refuses what a rollout server cannot have meant.

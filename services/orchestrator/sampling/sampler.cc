@@ -71,7 +71,7 @@ void Sampler::Start(Entry& entry, int64_t server) {
   const Group& group = entry.group;
   v1::WorkerCommand command;
   v1::StartGroup& start = *command.mutable_start_group() =
-      entry.sampling->Start(group.task.token_ids);
+      entry.sampling->Start(group.task.token_ids, group.task.images);
   start.set_group_id(group.id);
   for (int i = 0; i < entry.sampling->group_size; ++i) start.add_seeds(MixSeed(group.seed, i));
   links_.send(server, std::move(command));
@@ -144,6 +144,7 @@ absl::Status Sampler::OnGroupFinished(int64_t server, v1::GroupFinished reply) {
   if (reply.trajectories_size() != entry.sampling->group_size) {
     return absl::InternalError("a group came back with the wrong number of completions");
   }
+  entry.group.prompt_experts = std::move(*reply.mutable_prompt_experts());
   std::vector<Sample> samples;
   for (v1::Trajectory& trajectory : *reply.mutable_trajectories()) {
     HONE_RETURN_IF_ERROR(

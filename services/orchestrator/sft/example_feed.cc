@@ -41,6 +41,7 @@ absl::StatusOr<DrawnBatch> ExampleFeed::Take(int64_t rows, int64_t tokens) {
     v1::Segment& segment = *batch.forest.add_segments();
     segment.mutable_token_ids()->Assign(example->token_ids.begin(), example->token_ids.end());
     segment.mutable_ce_weights()->Assign(example->loss_mask.begin(), example->loss_mask.end());
+    *segment.mutable_images() = example->images;
     summary.set_tokens(summary.tokens() + segment.token_ids_size());
     summary.set_truncated_rows(summary.truncated_rows() + example->truncated);
   }

@@ -122,7 +122,8 @@ v1::CheckpointSaved TrainerFiles::Write(const Share& share, const std::string& c
   if (share.whole_weights) {
     const CheckpointFolder within("");
     const TrainedWeights weights = {base_, spec_, share.whole_weights};
-    status = SaveTrained(weights, share.weights_type, Subfolder(sink, within.weights()));
+    status = SaveTrained({base_, spec_, share.whole_weights, /*to_resume=*/true},
+                         share.weights_type, Subfolder(sink, within.weights()));
     if (status.ok() && spec_.ckpt().weights().save_merged())
       status = SaveMerged(weights, at::kFloat, Subfolder(sink, within.merged()));
   }

@@ -46,6 +46,10 @@ void DivideByFactors(const Tensor& grad, const Tensor& rows, const Tensor& colum
 }  // namespace
 
 void Orthogonalize(const Tensor& momentum, const Backend& backend) {
+  if (momentum.dim() > 2) {
+    for (const Tensor& expert : momentum.unbind()) Orthogonalize(expert, backend);
+    return;
+  }
   const Tensor wide = momentum.size(0) > momentum.size(1) ? momentum.t() : momentum;
   Tensor x = at::empty(wide.sizes(), backend.options());
   x.copy_(wide.div_(Norm(momentum) + kMuonEpsilon));
@@ -66,6 +70,12 @@ void AdafactorDirection(const Tensor& grad, std::span<const Tensor> squares,
   const double rate = std::pow(settings.step, kAdafactorDecay);
   if (grad.dim() == 2) {
     DivideByFactors(grad, squares[0], squares[1], settings.grad_scale, rate);
+  } else if (grad.dim() > 2) {
+    const Tensor own = grad.mul_(settings.grad_scale).square().add_(kAdafactorEpsilon);
+    const Tensor rows = squares[0].view_as(own.select(-1, 0)).lerp_(own.mean(-1), rate);
+    const Tensor columns = squares[1].view_as(own.select(-2, 0)).lerp_(own.mean(-2), rate);
+    grad.mul_((rows / rows.mean(-1, /*keepdim=*/true)).rsqrt_().unsqueeze(-1))
+        .mul_(columns.rsqrt().unsqueeze(-2));
   } else {
     squares[0].lerp_(grad.mul_(settings.grad_scale).square().add_(kAdafactorEpsilon), rate);
     grad.mul_(squares[0].rsqrt());

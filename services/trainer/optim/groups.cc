@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "common/base/random.h"
+#include "common/hub/stored_names.h"
 #include "common/kernels/adamw_factors.h"
 
 namespace hone {
@@ -23,7 +24,9 @@ v1::OptimizerType TypeFor(const v1::OptimSpec& optim, const FlatTensor& tensor) 
     case v1::OPTIMIZER_TYPE_PAGED_ADAMW_8BIT:
       return or_adamw(SizeOf(tensor) >= kLeast8BitWeights, v1::OPTIMIZER_TYPE_ADAMW_8BIT);
     case v1::OPTIMIZER_TYPE_MUON:
-      return or_adamw(tensor.shape.size() == 2 && !IsEmbeddingOrHead(tensor), optim.type());
+      return or_adamw(
+          (tensor.shape.size() == 2 && !IsEmbeddingOrHead(tensor)) || HoldsExperts(tensor.name),
+          optim.type());
     default:
       return optim.type();
   }

@@ -36,10 +36,12 @@ ElementwiseRule Descent(const v1::OptimSpec& optim) {
       }};
 }
 
-std::string AdafactorName(const FlatTensor& tensor, size_t axis) {
-  TORCH_CHECK(tensor.shape.size() <= 2, tensor.name, " has more than two dimensions");
-  return tensor.name + ".exp_avg_sq" +
-         (tensor.shape.size() == 1 ? "" : std::array{"_row", "_col"}[axis]);
+// The name and size of each of its means. Dimensions before the last two hold several matrices.
+std::vector<std::pair<std::string, int64_t>> AdafactorState(const FlatTensor& tensor) {
+  const std::string name = tensor.name + ".exp_avg_sq";
+  if (tensor.shape.size() == 1) return {{name, SizeOf(tensor)}};
+  return {{name + "_row", SizeOf(tensor) / tensor.shape.back()},
+          {name + "_col", SizeOf(tensor) / tensor.shape.end()[-2]}};
 }
 
 std::vector<int64_t> ShapeOf(const StateKind& kind, const FlatTensor& tensor) {
@@ -113,9 +115,9 @@ void Optimizer::AddElementwise(const TensorGroup& group, const ElementwiseRule& 
 void Optimizer::AddAdafactor(const TensorGroup& group) {
   const FlatTensor& tensor = group.tensors[0];
   Stretch whole = group.weights;
-  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-    whole.state.push_back(store_.Zeros(tensor.shape[axis], at::kFloat));
-    state_[AdafactorName(tensor, axis)] = TensorSlice::Of(whole.state.back());
+  for (const auto& [name, size] : AdafactorState(tensor)) {
+    whole.state.push_back(store_.Zeros(size, at::kFloat));
+    state_[name] = TensorSlice::Of(whole.state.back());
   }
   pieces_.push_back(
       {whole, group.rate, [shape = tensor.shape](const Stretch& all, const StepSettings& settings) {
@@ -144,8 +146,8 @@ void Optimizer::AddWhole(const TensorGroup& group, const v1::OptimSpec& optim) {
       Orthogonalize(grad.view(shape), backend);
     };
   } else if (group.type == v1::OPTIMIZER_TYPE_ADAFACTOR) {
-    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-      state.push_back(OwnedState(AdafactorName(tensor, axis), {tensor.shape[axis]}, at::kFloat));
+    for (const auto& [name, size] : AdafactorState(tensor)) {
+      state.push_back(OwnedState(name, {size}, at::kFloat));
     }
     update.direction = [state, shape = tensor.shape](const Tensor& grad,
                                                      const StepSettings& settings) {

@@ -23,11 +23,13 @@ Lockstep::Lockstep(const Parallelism& parallel, const ShardedModel& model, int64
     : adapter_(model.adapter),
       route_(*parallel.mesh.shards, parallel.reduce_type,
              !model.shards.empty() && model.shards.front().part.is_cpu()),
+      experts_route_(*parallel.mesh.holders, parallel.reduce_type, route_.uploads.has_value()),
       layers_(model.decoder->layers().size() + 1),
       refreshed_(model.decoder->layers().size()) {
   if (model.shards.empty()) return;
   for (const Shard& shard : model.shards) {
-    layers_[shard.layer - kOuterLayer].emplace_back(shard, route_);
+    layers_[shard.layer - kOuterLayer].emplace_back(shard,
+                                                    shard.own_experts ? experts_route_ : route_);
   }
   steps_ = ScheduleShards({std::ssize(refreshed_), MaxOver(*parallel.mesh.all, passes), backward,
                            parallel.reshard_after_forward});
@@ -41,8 +43,10 @@ absl::Status Lockstep::Run(const Parallelism& parallel, const ShardedModel& mode
   try {
     HONE_RETURN_IF_ERROR(work(lockstep));
   } catch (const std::exception& error) {
-    // Those that share a micro-batch wait for this rank inside attention, which has no schedule.
-    const bool can_go_on = lockstep.route_.in_step && mesh.context->size() == 1;
+    // Those that share a micro-batch wait for this rank inside attention, and those that share the
+    // experts inside the exchange. Neither has a schedule.
+    const bool can_go_on =
+        lockstep.route_.in_step && mesh.context->size() == 1 && !model.splits_experts();
     if (!IsOutOfMemory(error) || mesh.all->size() == 1 || !can_go_on) throw;
     failed_rank = mesh.all->rank();
   }

@@ -4,6 +4,7 @@
 // run out of memory, makes the rest of its transfers without computing anything.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <span>
 #include <vector>
@@ -28,6 +29,8 @@ struct ShardedModel {
   const Decoder* decoder = nullptr;
   const Adapter* adapter = nullptr;  // may be null
   std::span<const Shard> shards;     // of both; none if they are whole
+
+  bool splits_experts() const { return std::ranges::any_of(shards, &Shard::own_experts); }
 };
 
 class Lockstep {
@@ -55,6 +58,7 @@ class Lockstep {
 
   const Adapter* adapter_;
   ShardRoute route_;
+  ShardRoute experts_route_;
   std::vector<ShardStep> steps_;
   std::vector<std::deque<ShardTransfer>> layers_;  // the outer one first
   std::vector<bool> refreshed_;

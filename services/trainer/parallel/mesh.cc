@@ -31,11 +31,11 @@ absl::StatusOr<std::shared_ptr<Communicator>> Join(const RankPlace& place, std::
 
 Mesh Mesh::Alone(at::Device device) {
   return {Communicator::Alone(at::kCPU), Communicator::Alone(device), Communicator::Alone(device),
-          Communicator::Alone(device)};
+          Communicator::Alone(device),   Communicator::Alone(device), Communicator::Alone(device)};
 }
 
 absl::StatusOr<Mesh> Mesh::Form(const RankPlace& place, const v1::ParallelSpec& layout,
-                                at::Device device) {
+                                at::Device device, int expert_parts) {
   HONE_RETURN_IF_ERROR(CheckLayout(layout, place.ranks));
   const int replicas = Replicas(layout, place.ranks);
   const absl::Duration timeout = absl::Seconds(layout.timeout_seconds());
@@ -45,15 +45,20 @@ absl::StatusOr<Mesh> Mesh::Form(const RankPlace& place, const v1::ParallelSpec& 
   HONE_ASSIGN_OR_RETURN(mesh.shards, Join(place, "shards", shards, 1, device, timeout));
   HONE_ASSIGN_OR_RETURN(mesh.replicas, Join(place, "replicas", replicas, shards, device, timeout));
   HONE_ASSIGN_OR_RETURN(mesh.context, Join(place, "context", layout.cp(), 1, device, timeout));
+  const int holders = expert_parts > 1 ? shards / expert_parts : 1;
+  HONE_ASSIGN_OR_RETURN(mesh.experts,
+                        Join(place, "experts", expert_parts, holders, device, timeout));
+  HONE_ASSIGN_OR_RETURN(mesh.holders, Join(place, "holders", holders, 1, device, timeout));
   return mesh;
 }
 
 int64_t Mesh::bytes_sent() const {
-  return all->bytes_sent() + shards->bytes_sent() + replicas->bytes_sent() + context->bytes_sent();
+  return all->bytes_sent() + shards->bytes_sent() + replicas->bytes_sent() + context->bytes_sent() +
+         experts->bytes_sent() + holders->bytes_sent();
 }
 
 void Mesh::Check() const {
-  for (const auto& group : {shards, replicas, context}) group->Check();
+  for (const auto& group : {shards, replicas, context, experts, holders}) group->Check();
 }
 
 }  // namespace hone

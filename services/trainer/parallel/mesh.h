@@ -1,7 +1,8 @@
 // The groups of trainer ranks that a run's layout needs.
 //
 // Consecutive ranks form one replica, and shard its weights between them. Independently of that,
-// `cp` consecutive ranks share each micro-batch. A gradient is the sum over all ranks.
+// `cp` consecutive ranks share each micro-batch. A replica's ranks may also form runs, each of
+// which keeps to its own part of the experts. A gradient is the sum over all ranks.
 #pragma once
 
 #include <memory>
@@ -25,7 +26,7 @@ struct Mesh {
   static Mesh Alone(at::Device device);
   // InvalidArgument if the layout does not divide the ranks.
   static absl::StatusOr<Mesh> Form(const RankPlace& place, const v1::ParallelSpec& layout,
-                                   at::Device device);
+                                   at::Device device, int expert_parts = 1);
 
   // Ranks with the same number train the same micro-batches.
   int data_rank() const { return all->rank() / context->size(); }
@@ -39,6 +40,9 @@ struct Mesh {
   std::shared_ptr<Communicator> shards;    // this replica's ranks
   std::shared_ptr<Communicator> replicas;  // the ranks that hold the same shard
   std::shared_ptr<Communicator> context;   // those that share this one's micro-batches
+  // Both are groups of one unless the experts are shared out.
+  std::shared_ptr<Communicator> experts;  // one rank of each part, between which tokens travel
+  std::shared_ptr<Communicator> holders;  // the ranks that shard this one's part
 };
 
 }  // namespace hone

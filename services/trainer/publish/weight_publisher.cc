@@ -78,7 +78,7 @@ void WeightPublisher::LayOut(const Parameters& parameters, const Mesh& mesh) {
   const bool narrow = parameters.master_type == at::kBFloat16;
   std::vector<PlacedTensor> tensors;
   for (const auto& [name, slice] : values_->slices()) {
-    if (quantized.contains(name)) {
+    if (quantized.contains(name) || (!quantized.empty() && HoldsExperts(name))) {
       tensors.push_back({name, at::kFloat8_e4m3fn, slice.shape});
       tensors.push_back({ScalesName(name), at::kFloat, ScalesShape(slice.shape)});
     } else {

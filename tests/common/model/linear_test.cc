@@ -19,7 +19,7 @@ TEST(LinearTest, EachRangeOfRowsUsesItsOwnAdapter) {
   const Tensor x = at::randn({12, config.hidden}, backend.options());
   const auto apply = [&](const std::vector<AdapterRows>& adapters) {
     Linear::Saved saved;
-    const Tensor y = Finish(linear.Forward(x, adapters, saved)).to(backend.dtype);
+    const Tensor y = WholeOutput(linear.Forward(x, adapters, saved)).to(backend.dtype);
     return at::cat({y, linear.Backward(at::ones_like(y), adapters, saved)}, 1);
   };
 
@@ -45,7 +45,7 @@ TEST(LinearTest, AnAdapterGivesTheSameOnEitherSideOfTheBase) {
     EXPECT_EQ(adapter.site(0, kQkv).stacked.has_value(), has_room);
     const AdapterRows rows = {0, 21, &adapter};
     Linear::Saved saved;
-    const Tensor y = Finish(linear.Forward(x, {&rows, 1}, saved));
+    const Tensor y = WholeOutput(linear.Forward(x, {&rows, 1}, saved));
     const Tensor grad = linear.Backward(roomy_grad.narrow(1, 0, y.size(1)), {&rows, 1}, saved);
     return std::array{y, grad, parameters.layers[0].grad};
   };

@@ -44,6 +44,7 @@ struct NormWeight {
   const Bf16* value = nullptr;
   float* grad = nullptr;
   float epsilon = 0;
+  float offset = 0;  // added to each weight, except by the kernels of qkv.h
 };
 
 // Keys and values are [slots, kv_heads, dim]: bf16, or e4m3 if there are scales.

@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(32 * kMostWarps) AddRmsNorm(NormForward p, int
       Floats x = Unpack(sums[i]);
       const Floats weight = Unpack(weights[i / 2]);
 #pragma unroll
-      for (int j = 0; j < 8; ++j) x[j] *= inverse[i % 2] * weight[j];
+      for (int j = 0; j < 8; ++j) x[j] *= inverse[i % 2] * (weight[j] + p.weight.offset);
       Store(x, p.normed[rows.index[i % 2]] + LaneColumn(first, i / 2));
     }
   }
@@ -93,7 +93,7 @@ __global__ void AddRmsNormBackward(NormBackward p) {
     Floats grad = Load(p.grad_normed[row] + column);
     const Floats weight = Load(p.weight.value + column);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) grad[i] *= weight[i];
+    for (int i = 0; i < 8; ++i) grad[i] *= weight[i] + p.weight.offset;
     return grad;
   };
 

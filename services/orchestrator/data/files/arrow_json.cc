@@ -10,6 +10,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "absl/strings/escaping.h"
+#include "common/images/image_file.h"
 #include "services/orchestrator/data/files/arrow_status.h"
 
 namespace hone {
@@ -33,7 +35,7 @@ std::optional<std::string_view> BytesOf(const arrow::Array& array, int64_t i) {
 
 class Writer {
  public:
-  explicit Writer(simdjson::builder::string_builder& json) : json_(json) {}
+  Writer(simdjson::builder::string_builder& json, bool images) : json_(json), images_(images) {}
 
   // A struct has every key that any row had, so a null in one stands for a key that was absent.
   absl::Status Object(const arrow::FieldVector& fields, const arrow::ArrayVector& columns,
@@ -55,9 +57,12 @@ class Writer {
     if (array.IsNull(i)) return Raw("null");
     if (const auto bytes = BytesOf(array, i)) {
       if (bytes->size() > kMaxRowBytes) return RowTooLong();
-      // Images and sounds are not text, and nothing could use them.
-      if (!arrow::is_string(array.type_id()) && !simdjson::validate_utf8(*bytes))
-        return Raw("null");
+      if (!arrow::is_string(array.type_id()) && !simdjson::validate_utf8(*bytes)) {
+        // Whether they are an image is told when they are used as one.
+        return Raw(images_ ? absl::StrCat("\"data:", MediaType(*bytes), ";base64,",
+                                          absl::Base64Escape(*bytes), "\"")
+                           : "null");
+      }
       json_.escape_and_append_with_quotes(*bytes);
       return absl::OkStatus();
     }
@@ -161,13 +166,15 @@ class Writer {
   }
 
   simdjson::builder::string_builder& json_;
+  bool images_;
 };
 
 }  // namespace
 
-absl::Status AppendRow(const arrow::RecordBatch& batch, int64_t row,
+absl::Status AppendRow(const arrow::RecordBatch& batch, int64_t row, bool images,
                        simdjson::builder::string_builder& json) {
-  return Writer(json).Object(batch.schema()->fields(), batch.columns(), row, /*keep_nulls=*/true);
+  return Writer(json, images)
+      .Object(batch.schema()->fields(), batch.columns(), row, /*keep_nulls=*/true);
 }
 
 }  // namespace hone

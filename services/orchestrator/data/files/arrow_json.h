@@ -10,8 +10,9 @@
 
 namespace hone {
 
-// The batch must have been validated in full.
-absl::Status AppendRow(const arrow::RecordBatch& batch, int64_t row,
+// The batch must have been validated in full. Bytes that are not text become data URLs with
+// `images`, and otherwise null.
+absl::Status AppendRow(const arrow::RecordBatch& batch, int64_t row, bool images,
                        simdjson::builder::string_builder& json);
 
 }  // namespace hone

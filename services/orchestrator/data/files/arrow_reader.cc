@@ -67,7 +67,7 @@ auto Guarded(Function function) -> decltype(FromArrow(function())) {
 
 class ArrowReader : public RowReader {
  public:
-  explicit ArrowReader(Batches batches) : batches_(std::move(batches)) {}
+  ArrowReader(Batches batches, bool images) : batches_(std::move(batches)), images_(images) {}
 
   absl::StatusOr<std::optional<RowText>> Next() override {
     while (!batch_ || row_ == batch_->num_rows()) {
@@ -79,12 +79,13 @@ class ArrowReader : public RowReader {
       HONE_RETURN_IF_ERROR(FromArrow(batch_->ValidateFull()));
     }
     json_.clear();
-    HONE_RETURN_IF_ERROR(AppendRow(*batch_, row_++, json_));
+    HONE_RETURN_IF_ERROR(AppendRow(*batch_, row_++, images_, json_));
     return RowText{json_.view().value()};
   }
 
  private:
   Batches batches_;
+  bool images_;
   Batch batch_;
   int64_t row_ = 0;
   simdjson::builder::string_builder json_;
@@ -98,9 +99,10 @@ arrow::MemoryPool* DecoderMemory() {
   return kPool;
 }
 
-absl::StatusOr<std::unique_ptr<RowReader>> ReadArrow(const File& file, ArrowFormat format) {
+absl::StatusOr<std::unique_ptr<RowReader>> ReadArrow(const File& file, ArrowFormat format,
+                                                     bool images) {
   HONE_ASSIGN_OR_RETURN(Batches batches, Guarded([&] { return OpenBatches(file, format); }));
-  return std::make_unique<ArrowReader>(std::move(batches));
+  return std::make_unique<ArrowReader>(std::move(batches), images);
 }
 
 }  // namespace hone

@@ -21,6 +21,6 @@ enum class ArrowFormat { kParquet, kFile, kStream };
 arrow::MemoryPool* DecoderMemory();
 
 absl::StatusOr<std::unique_ptr<RowReader>> ReadArrow(
-    const std::shared_ptr<arrow::io::RandomAccessFile>& file, ArrowFormat format);
+    const std::shared_ptr<arrow::io::RandomAccessFile>& file, ArrowFormat format, bool images);
 
 }  // namespace hone

@@ -55,11 +55,11 @@ class FileTable : public Table {
 
 class Scan {
  public:
-  Scan(const v1::DataSpec& spec, std::vector<Shard> shards, Table::RowCheck check)
+  Scan(const v1::DataSpec& spec, std::vector<DataShard> shards, Table::RowCheck check)
       : spec_(spec), cursor_(spec, std::move(shards), index_), check_(check) {}
 
   absl::StatusOr<std::shared_ptr<const Table>> Run() && {
-    Block first;
+    RowBlock first;
     while (index_.size() == 0 && Take(first, /*bytes=*/1)) {
       Check(first);
       if (index_.size() == 0) Hash(first);
@@ -78,13 +78,13 @@ class Scan {
 
  private:
   void Work() {
-    for (Block block; Take(block, kBlockBytes);) {
+    for (RowBlock block; Take(block, kBlockBytes);) {
       Check(block);
       Hash(block);
     }
   }
 
-  bool Take(Block& block, size_t bytes) {
+  bool Take(RowBlock& block, size_t bytes) {
     block.text.clear();
     block = {.text = std::move(block.text)};  // keeps its memory
     const std::scoped_lock lock(mutex_);
@@ -93,7 +93,7 @@ class Scan {
     return true;
   }
 
-  void Check(const Block& block) {
+  void Check(const RowBlock& block) {
     int64_t number = block.first_row;
     size_t start = 0;
     Json row;
@@ -116,7 +116,7 @@ class Scan {
     }
   }
 
-  void Hash(const Block& block) {
+  void Hash(const RowBlock& block) {
     if (!block.source) return;
     Sha256 hash;
     for (int64_t offset = 0; !failed_;) {
@@ -157,7 +157,7 @@ class Scan {
 
 absl::StatusOr<std::shared_ptr<const Table>> Table::Open(const v1::DataSpec& spec,
                                                          const std::string& key, RowCheck check) {
-  HONE_ASSIGN_OR_RETURN(std::vector<Shard> shards, FindShards(spec, key));
+  HONE_ASSIGN_OR_RETURN(std::vector<DataShard> shards, FindShards(spec, key));
   return Scan(spec, std::move(shards), check).Run();
 }
 

@@ -97,7 +97,8 @@ Reader OpenReader(const OpenFile& file, std::string_view name, const v1::DataSpe
   const int descriptor = fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
   HONE_ASSIGN_OR_RETURN(const auto input,
                         FromArrow(arrow::io::ReadableFile::Open(descriptor, DecoderMemory())));
-  if (const auto format = ArrowFormatOf(magic)) return ReadArrow(input, *format);
+  if (const auto format = ArrowFormatOf(magic))
+    return ReadArrow(input, *format, spec.has_image_column());
   const std::string extension = DataExtension(name);
   if (CompressionOf(magic) == arrow::Compression::UNCOMPRESSED) {
     return ReadText(TextStream(input, /*packed=*/nullptr), extension, spec);

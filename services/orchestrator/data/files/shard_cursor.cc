@@ -12,7 +12,7 @@ constexpr size_t kMaxFilesHeldOpen = 128;
 
 }  // namespace
 
-ShardCursor::ShardCursor(const v1::DataSpec& spec, std::vector<Shard> shards, RowIndex& index)
+ShardCursor::ShardCursor(const v1::DataSpec& spec, std::vector<DataShard> shards, RowIndex& index)
     : spec_(spec),
       shards_(std::move(shards)),
       index_(index),
@@ -22,7 +22,7 @@ bool ShardCursor::done() const {
   return failed_ || index_.size() >= max_rows_ || (!reader_ && opened_ == shards_.size());
 }
 
-void ShardCursor::Fill(Block& block, size_t bytes) {
+void ShardCursor::Fill(RowBlock& block, size_t bytes) {
   block.first_row = index_.size();
   block.spill_offset = spill_bytes_;
   block.text.reserve(bytes * 2);
@@ -35,9 +35,9 @@ void ShardCursor::Fill(Block& block, size_t bytes) {
   failed_ = !block.error.ok();
 }
 
-absl::Status ShardCursor::OpenShard(Block& block) {
+absl::Status ShardCursor::OpenShard(RowBlock& block) {
   block.shard = opened_++;
-  const Shard& shard = shards_.at(block.shard);
+  const DataShard& shard = shards_.at(block.shard);
   HONE_ASSIGN_OR_RETURN(const std::filesystem::path path, shard.fetch());
   const auto open = [&]() -> absl::Status {
     HONE_ASSIGN_OR_RETURN(file_, OpenFile::ForReading(path));
@@ -51,7 +51,7 @@ absl::Status ShardCursor::OpenShard(Block& block) {
   return absl::OkStatus();
 }
 
-absl::Status ShardCursor::AddRow(Block& block) {
+absl::Status ShardCursor::AddRow(RowBlock& block) {
   HONE_ASSIGN_OR_RETURN(const std::optional<RowText> row, reader_->Next());
   if (!row) {
     reader_.reset();

@@ -16,7 +16,7 @@
 namespace hone {
 
 // Some rows of one shard. Its taker has the slow work to do, while others take the next blocks.
-struct Block {
+struct RowBlock {
   int64_t first_row = 0;
   std::string text;
   std::vector<size_t> row_ends;  // in `text`
@@ -32,19 +32,19 @@ struct Block {
 // For one thread at a time.
 class ShardCursor {
  public:
-  ShardCursor(const v1::DataSpec& spec, std::vector<Shard> shards, RowIndex& index);
+  ShardCursor(const v1::DataSpec& spec, std::vector<DataShard> shards, RowIndex& index);
 
   // After an error too. A shard past `max_samples` is never fetched.
   bool done() const;
   // Stops at the first row that takes the block to `bytes`.
-  void Fill(Block& block, size_t bytes);
+  void Fill(RowBlock& block, size_t bytes);
 
  private:
-  absl::Status OpenShard(Block& block);
-  absl::Status AddRow(Block& block);
+  absl::Status OpenShard(RowBlock& block);
+  absl::Status AddRow(RowBlock& block);
 
   const v1::DataSpec& spec_;
-  std::vector<Shard> shards_;
+  std::vector<DataShard> shards_;
   RowIndex& index_;
   int64_t max_rows_;
   size_t opened_ = 0;

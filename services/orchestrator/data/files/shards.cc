@@ -60,16 +60,17 @@ absl::Status CheckSingleFile(const v1::DataSpec& spec, const std::string& key) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Shard>> FindShards(const v1::DataSpec& spec, const std::string& key) {
+absl::StatusOr<std::vector<DataShard>> FindShards(const v1::DataSpec& spec,
+                                                  const std::string& key) {
   const std::string& path = spec.path();
   if (std::error_code error; !IsDatasetId(path) && fs::is_regular_file(path, error)) {
     HONE_RETURN_IF_ERROR(CheckSingleFile(spec, key));
-    return std::vector<Shard>{{path, [path] { return path; }}};
+    return std::vector<DataShard>{{path, [path] { return path; }}};
   }
   const absl::StatusOr<DataFolder> folder = OpenFolder(path);
   HONE_RETURN_IF_ERROR(WithContext(folder.status(), key + ".path"));
   HONE_ASSIGN_OR_RETURN(const FileNames files, ChooseFiles(*folder, spec, key));
-  std::vector<Shard> shards;
+  std::vector<DataShard> shards;
   for (const std::string& file : files) {
     shards.push_back({absl::StrCat(path, "/", Printable(file)),
                       [fetch = folder->fetch, file] { return fetch(file); }});

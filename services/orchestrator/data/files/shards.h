@@ -11,13 +11,13 @@
 
 namespace hone {
 
-struct Shard {
+struct DataShard {
   std::string name;  // for messages; its extension is the file's
   // Downloads the file if it must.
   std::function<absl::StatusOr<std::filesystem::path>()> fetch;
 };
 
 // In the order of their rows. `key` is "data" or "eval.data", for errors.
-absl::StatusOr<std::vector<Shard>> FindShards(const v1::DataSpec& spec, const std::string& key);
+absl::StatusOr<std::vector<DataShard>> FindShards(const v1::DataSpec& spec, const std::string& key);
 
 }  // namespace hone
