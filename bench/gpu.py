@@ -63,9 +63,11 @@ def print_row(*cells: str) -> None:
 
 
 @contextlib.contextmanager
-def gpu_held_to(gib: int) -> Iterator[None]:
+def gpu_held_to(gib: float) -> Iterator[None]:
     """Takes all the rest of its memory."""
-    taken = torch.empty(max(torch.cuda.mem_get_info()[0] - (gib << 30), 0), dtype=torch.uint8, device="cuda")
+    taken = torch.empty(
+        max(torch.cuda.mem_get_info()[0] - int(gib * (1 << 30)), 0), dtype=torch.uint8, device="cuda"
+    )
     try:
         yield
     finally:

@@ -6,11 +6,13 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/match.h"
 #include "cli/inspect/commands.h"
+#include "cli/plan/commands.h"
 #include "cli/remote/commands.h"
 #include "cli/run/commands.h"
 #include "cli/run/workloads.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/proof/verify.h"
 #include "common/service/serve_settings.h"
 
 namespace hone {
@@ -30,6 +32,9 @@ struct Arguments {
   RemoteFlags remote;
   SubmitArguments submitted;
   FetchArguments fetched;
+  VerifyRequest verified;
+  std::vector<std::filesystem::path> runs;
+  std::string gpu;
   std::string run_id;
   int64_t limit = 50;
   int64_t after_step = 0;
@@ -76,6 +81,36 @@ void AddEval(CLI::App& app, Arguments& args, absl::Status& status) {
   command->add_option("--samples", own.samples, "Write the completions here, as JSON Lines");
   command->add_flag("--json", args.json, "Print JSON");
   command->callback([&] { status = EvalCommand(args.spec, args.overrides, own, args.json); });
+}
+
+void AddPlanning(CLI::App& app, Arguments& args, absl::Status& status) {
+  CLI::App* plan =
+      app.add_subcommand("plan", "Work out a run's memory and disk, and whether it fits");
+  plan->add_option("SPEC", args.spec, "The run's YAML file")->required();
+  plan->add_option("OVERRIDES", args.overrides, "key=value, as in model.seq_len=8192");
+  plan->add_option("--gpu", args.gpu, "A card, such as H100. Default: this machine");
+  plan->add_flag("--json", args.json, "Print JSON");
+  plan->callback([&] { status = PlanCommand(args.spec, args.overrides, args.gpu, args.json); });
+
+  CLI::App* models = app.add_subcommand("models", "List the catalog, smallest first");
+  models->add_flag("--json", args.json, "Print JSON");
+  models->callback([&] { status = ModelsCommand(args.json); });
+}
+
+void AddReviewing(CLI::App& app, Arguments& args, absl::Status& status) {
+  CLI::App* verify = app.add_subcommand("verify", "Check that a run's files tell one story");
+  verify->add_option("RUN_DIR", args.verified.run, "The run's folder")->required();
+  verify->add_option("--data", args.verified.data, "A file that must be what it trained on")
+      ->check(CLI::ExistingFile);
+  verify->add_option("--contract", args.verified.contract, "A YAML file of further demands")
+      ->check(CLI::ExistingFile);
+  verify->add_flag("--json", args.json, "Print JSON");
+  verify->callback([&] { status = VerifyCommand(args.verified, args.json); });
+
+  CLI::App* report = app.add_subcommand("report", "Write report.html, of one run or of several");
+  report->add_option("RUN_DIR", args.runs, "The runs' folders")->required();
+  report->add_option("--out", args.file, "Default: in the run's folder, or here for several");
+  report->callback([&] { status = ReportCommand(args.runs, args.file); });
 }
 
 void AddServe(CLI::App& app, ServeSettings& args, absl::Status& status) {
@@ -225,6 +260,8 @@ void AddCommands(CLI::App& app, Arguments& args, absl::Status& status) {
                     "After a shape: laptop, math, math-spread or long-prompt. Then key=value");
   bench->add_flag("--json", args.json, "Print JSON");
   bench->callback([&] { status = Bench(args); });
+  AddPlanning(app, args, status);
+  AddReviewing(app, args, status);
   AddEval(app, args, status);
   AddExport(app, args.exported, status);
   AddServe(app, args.served, status);

@@ -64,3 +64,12 @@ function(hone_test name)
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()
+
+# hone_embed(FILE SOURCE): lets SOURCE include "FILE.inc", which is that file as a string literal.
+function(hone_embed file source)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+  file(CONFIGURE OUTPUT ${folder}/${file}.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
+  set_source_files_properties(${source} PROPERTIES INCLUDE_DIRECTORIES ${folder})
+endfunction()

@@ -1,4 +1,5 @@
-// The commands that look at a run's inputs without training. Each prints its result on stdout.
+// The commands that look at a run's inputs or files without training. Each prints its result on
+// stdout.
 #pragma once
 
 #include <filesystem>
@@ -25,6 +26,14 @@ absl::Status RewardCommand(const std::filesystem::path& spec_file,
 // returns only on failure: otherwise the process becomes `hone-rollout score`.
 absl::Status ScoreCommand(const std::string& model, const std::filesystem::path& file,
                           const std::filesystem::path& adapter, bool nf4);
+
+struct VerifyRequest;
+
+// hone verify RUN_DIR [--data FILE] [--contract FILE] [--json]
+absl::Status VerifyCommand(const VerifyRequest& request, bool json);
+
+// hone report RUN_DIR... [--out FILE], with `out` empty for the default.
+absl::Status ReportCommand(std::span<const std::filesystem::path> runs, std::filesystem::path out);
 
 struct ServeSettings;
 

@@ -24,7 +24,6 @@
 namespace hone {
 namespace {
 
-constexpr bool kBuiltForGpus = HONE_FOR_GPUS;
 constexpr int kAddressWaitSeconds = 60;
 constexpr size_t kLogTailLines = 20;
 constexpr size_t kLogTailLineBytes = 500;
@@ -83,10 +82,7 @@ const char* LocalServices::Inherited(const std::string& variable) const {
 
 absl::Status LocalServices::StartWorkers(const Address& orchestrator, const LocalOptions& options) {
   const int cores = UsableCores();
-  const bool on_gpus = kBuiltForGpus && spec_.device() != v1::DEVICE_CPU;
-  const auto gpus =
-      on_gpus ? VisibleGpus(Inherited(kVisibleGpusVariable)) : std::vector<std::string>();
-  for (LocalWorker& worker : PlanLocalWorkers(spec_, !options.evaluate, cores, gpus)) {
+  for (LocalWorker& worker : PlanLocalWorkers(spec_, !options.evaluate, cores, LocalGpus(spec_))) {
     Launch launch{
         .program = worker.program,
         .arguments = {"--orchestrator", orchestrator.ToString(), "--name", worker.name_flag},

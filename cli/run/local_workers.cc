@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cstdlib>
 #include "absl/strings/str_cat.h"
 #include "common/base/devices.h"
 #include "common/spec/resolve.h"
@@ -20,6 +21,11 @@ LocalWorker Rank(std::string name, std::string program, int rank, int ranks, int
                         {"WORLD_SIZE", absl::StrCat(ranks)},
                         {"MASTER_ADDR", "127.0.0.1"},
                         {"MASTER_PORT", "0"}}};
+}
+
+void Place(DeviceSharers sharers, LocalWorker& worker) {
+  worker.sharers = sharers;
+  worker.variables[kDeviceSharersVariable] = sharers.ToString();
 }
 
 // Ranks come first in `workers`. Servers take the GPUs that are left, or else share from the last,
@@ -45,17 +51,27 @@ void ShareDevices(const std::vector<std::string>& gpus, size_t ranks,
     ++(i < ranks ? here.trainers : here.servers);
   }
   for (size_t i = 0; i < workers.size(); ++i) {
-    workers[i].variables[kDeviceSharersVariable] = sharers[device_of(i)].ToString();
+    Place(sharers[device_of(i)], workers[i]);
   }
 }
 
 }  // namespace
+
+std::vector<std::string> LocalGpus(const v1::RunSpec& spec) {
+  constexpr bool kBuiltForGpus = HONE_FOR_GPUS;
+  if (spec.device() == v1::DEVICE_CPU || (!kBuiltForGpus && spec.device() != v1::DEVICE_CUDA))
+    return {};
+  const auto own = spec.env_vars().find(kVisibleGpusVariable);
+  return VisibleGpus(own != spec.env_vars().end() ? own->second.c_str()
+                                                  : std::getenv(kVisibleGpusVariable));
+}
 
 std::vector<LocalWorker> PlanLocalWorkers(const v1::RunSpec& spec, bool trains, int cores,
                                           const std::vector<std::string>& gpus) {
   if (trains && Samples(spec) && spec.placement() == v1::PLACEMENT_COLOCATED) {
     LocalWorker both = Rank("worker", "hone-worker", 0, 1, cores);
     if (!gpus.empty()) both.defaults["NCCL_SOCKET_IFNAME"] = "lo";
+    Place({1, 1}, both);
     return {both};
   }
   // Processes that compute at the same time share the cores out: OpenMP crawls when oversubscribed.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/devices.h"
 #include "hone/v1/spec.pb.h"
 
 namespace hone {
@@ -17,10 +18,14 @@ struct LocalWorker {
   std::string name_flag;  // to which a rank adds its number
   std::string program;
   int threads = 1;
+  DeviceSharers sharers;
   // These win over the environment and the spec's `env_vars`, and those over `defaults`.
   std::map<std::string, std::string> variables;
   std::map<std::string, std::string> defaults;
 };
+
+// Those that the workers of `hone run` would be given. With `device: cuda`, in any build.
+std::vector<std::string> LocalGpus(const v1::RunSpec& spec);
 
 // `gpus` is empty for a run on CPUs.
 std::vector<LocalWorker> PlanLocalWorkers(const v1::RunSpec& spec, bool trains, int cores,

@@ -2,16 +2,21 @@
 
 #include "cli/run/commands.h"
 #include "cli/run/earlier_run.h"
+#include "cli/run/local_device.h"
 #include "cli/run/result_text.h"
 #include "cli/run/supervisor.h"
 #include "common/artifacts/checkpoint_owner.h"
 #include "common/artifacts/resume_point.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/hub/weight_survey.h"
+#include "common/spec/catalog.h"
+#include "common/spec/disk_plan.h"
 #include "common/spec/load.h"
 #include "common/spec/print.h"
 #include "common/spec/rank_layout.h"
 #include "services/orchestrator/data/run_inputs.h"
+#include "services/orchestrator/data/run_shape.h"
 #include "services/orchestrator/rewards/user_code.h"
 
 namespace hone {
@@ -25,6 +30,26 @@ void ReportFinished(const EarlierRun& earlier, const v1::RunSpec& spec) {
                       : PrintResult(spec, evaluations.front(), evaluations.back());
 }
 
+// Before any weights are downloaded.
+absl::Status CheckPlan(const v1::RunSpec& spec, const RunInputs& inputs) {
+  HONE_ASSIGN_OR_RETURN(const RunShape run, ShapeOf(spec, inputs));
+  HONE_ASSIGN_OR_RETURN(const std::string of_memory,
+                        CheckMemory(run, LocalDevice(spec), KnownTokens(spec, inputs)));
+  DiskParts disk = PlanDisk(run);
+  if (!spec.model().debug().random_init()) {
+    // If the hub cannot say, the download will tell why.
+    disk.download = SurveyWeights(spec.model().name(), inputs.model, Headers::kSkip)
+                        .value_or(WeightSurvey())
+                        .missing_bytes;
+  }
+  HONE_ASSIGN_OR_RETURN(const std::string of_disk,
+                        CheckDisk(disk, spec.output_dir(), spec.ckpt().output_dir()));
+  for (const std::string& warning : {of_memory, of_disk}) {
+    if (!warning.empty()) std::cerr << "warning: " << Printable(warning) << "\n";
+  }
+  return absl::OkStatus();
+}
+
 // Pins the model's revision, and fetches its weights. Returns false if there is nothing to train.
 absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rerun,
                              v1::RunSpec& spec) {
@@ -34,6 +59,7 @@ absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rer
       earlier->spec.model().name() == model.name()) {
     model.set_revision(earlier->spec.model().revision());
   }
+  if (!earlier) HONE_RETURN_IF_ERROR(CheckThinking(spec));
   HONE_ASSIGN_OR_RETURN(RunInputs inputs, OpenRunInputs(spec));
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<UserCode> code, UserCode::Start(spec, nullptr));
   inputs.fingerprints.insert(code->fingerprints().begin(), code->fingerprints().end());
@@ -47,6 +73,7 @@ absl::StatusOr<bool> Prepare(const std::optional<EarlierRun>& earlier, Rerun rer
     if (rerun == Rerun::kRestart) return BadInput("ckpt.resume_step does not work with --restart");
     HONE_RETURN_IF_ERROR(FindResumePoint(spec).status());
   }
+  HONE_RETURN_IF_ERROR(CheckPlan(spec, inputs));
   HONE_RETURN_IF_ERROR(FetchWeights(spec, inputs));
   return true;
 }

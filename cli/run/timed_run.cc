@@ -7,6 +7,7 @@
 #include "cli/run/supervisor.h"
 #include "common/artifacts/run_folder.h"
 #include "common/artifacts/trace.h"
+#include "common/base/machine.h"
 #include "common/base/status.h"
 #include "common/spec/print.h"
 #include "common/spec/rank_layout.h"
@@ -15,8 +16,6 @@ namespace hone {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr double kBytesPerGib = 1 << 30;
 
 // Not getrusage, which would count the peak of whatever program started this one.
 int64_t OwnPeakMemoryBytes() {

@@ -50,7 +50,8 @@ void RunFolder::RemoveWorkInProgress() const {
 void RunFolder::RemoveFalseStart() const {
   RemoveWorkInProgress();
   std::error_code ignored;
-  for (const Path& path : {trace(), logs(), rollouts(), batches(), images(), state()})
+  for (const Path& path :
+       {trace(), warnings(), report(), logs(), rollouts(), batches(), images(), state()})
     fs::remove_all(path, ignored);
 }
 

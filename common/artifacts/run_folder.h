@@ -34,6 +34,11 @@ class RunFolder {
   const Path& root() const { return root_; }
   Path spec() const { return root_ / "spec.yaml"; }
   Path trace() const { return root_ / "training_trace.jsonl"; }
+  Path manifest() const { return root_ / "manifest.json"; }
+  Path summary() const { return root_ / "training_summary.json"; }
+  Path proof() const { return root_ / "training_proof.json"; }
+  Path report() const { return root_ / "report.html"; }
+  Path warnings() const { return root_ / "warnings.jsonl"; }
   Path logs() const { return root_ / "logs"; }
   Path rollouts() const { return root_ / "rollouts"; }
   Path token_exports() const { return root_ / "token_exports"; }

@@ -20,6 +20,7 @@ struct DeviceSharers {
   // With this one among them. Nothing unless `hone run` started it.
   static std::optional<DeviceSharers> OfThisProcess();
   std::string ToString() const;
+  auto operator<=>(const DeviceSharers&) const = default;
 
   int trainers = 0;
   int servers = 0;

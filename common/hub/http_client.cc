@@ -87,8 +87,9 @@ void HttpClient::Configure(const HttpRequest& request) {
   if (request.deadline != absl::InfiniteDuration()) {
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, absl::ToInt64Milliseconds(request.deadline));
   }
-  if (request.first_byte > 0) {
-    curl_easy_setopt(curl, CURLOPT_RANGE, absl::StrCat(request.first_byte, "-").c_str());
+  if (request.first_byte > 0 || request.last_byte) {
+    const std::string last = request.last_byte ? absl::StrCat(*request.last_byte) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, absl::StrCat(request.first_byte, "-", last).c_str());
   }
   if (!bearer_token_.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <optional>
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
@@ -18,6 +19,7 @@ struct HttpRequest {
   bool head = false;
   bool follow_redirects = true;
   int64_t first_byte = 0;
+  std::optional<int64_t> last_byte;
   absl::Duration deadline = absl::InfiniteDuration();  // for the whole request
   // Takes the pieces of a 200 or 206 reply's body. An error stops the request, and is its result.
   std::function<absl::Status(int status, std::string_view piece)> on_body;

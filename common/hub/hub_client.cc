@@ -169,6 +169,25 @@ absl::Status HubClient::Continue(const RemoteFile& file, const fs::path& partial
   return fsync(out) == 0 ? absl::OkStatus() : absl::ErrnoToStatus(errno, partial.string());
 }
 
+absl::StatusOr<std::string> HubClient::ReadRange(const RemoteFile& file, int64_t first,
+                                                 int64_t count) {
+  std::string bytes;
+  const auto on_body = [&](int status, std::string_view piece) {
+    bytes += piece;
+    return status == 206 && std::ssize(bytes) <= count
+               ? absl::OkStatus()
+               : absl::UnavailableError("it ignores ranges");
+  };
+  HONE_RETURN_IF_ERROR(Send({.url = file.url,
+                             .first_byte = first,
+                             .last_byte = first + count - 1,
+                             .on_body = on_body},
+                            file.name)
+                           .status());
+  if (std::ssize(bytes) == count) return bytes;
+  return absl::UnavailableError(absl::StrCat(endpoint_, " sent too little of ", file.name));
+}
+
 absl::Status HubClient::Download(const RemoteFile& file, const fs::path& partial) {
   int64_t furthest = SizeOnDisk(partial);
   for (int tries = 1;; ++tries) {

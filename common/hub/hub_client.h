@@ -40,6 +40,8 @@ class HubClient {
   // Continues from what `partial` already holds, and goes on after a dropped connection. On success
   // the size and the hash are right.
   absl::Status Download(const RemoteFile& file, const std::filesystem::path& partial);
+  // It gives up at once on a server that would send the whole file.
+  absl::StatusOr<std::string> ReadRange(const RemoteFile& file, int64_t first, int64_t count);
 
  private:
   absl::StatusOr<HttpReply> Send(const HttpRequest& request, std::string_view what);

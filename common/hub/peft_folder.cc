@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "common/base/json.h"
 #include "common/base/printable.h"
@@ -104,30 +105,51 @@ absl::Status CheckTensors(const TensorIndex& index, const TensorShapes& expected
                     "the adapter's config call for [", absl::StrJoin(found->second, ", "), "]");
   }
   for (const auto& [name, shape] : expected) {
-    if (!index.contains(name) && !name.ends_with(".bias"))
-      return BadInput("it has no tensor ", name);
+    if (index.contains(name) || name.ends_with(".bias")) continue;
+    return BadInput("it has no tensor ", name,
+                    absl::StrContains(name, ".experts.")
+                        ? "; hone needs both gate_up_proj and down_proj adapted"
+                        : "");
   }
   return index.empty() ? BadInput("it has no tensors") : absl::OkStatus();
 }
 
-// Last names where they pick exactly these modules, as servers expect, and else full ones.
+// Last names where they pick only allowed modules, as servers expect, and else full ones.
 template <typename Picks>
-std::set<std::string> ShortestNames(const std::set<std::string>& modules, const Picks& picks) {
+std::set<std::string> ShortestNames(const std::set<std::string>& modules,
+                                    const std::set<std::string>& allowed, const Picks& picks) {
   std::map<std::string, bool> enough;
   std::set<std::string> names;
   for (const std::string& module : modules) {
     const std::string last = module.substr(module.rfind('.') + 1);
-    if (!enough.contains(last)) enough[last] = std::ranges::includes(modules, picks(last));
+    if (!enough.contains(last)) enough[last] = std::ranges::includes(allowed, picks(last));
     names.insert(enough[last] ? last : module);
   }
   return names;
+}
+
+// PEFT would wrap a module twice if one around it were named too. It also sees a tower that the
+// run did not use.
+std::set<std::string> SavedNames(const std::set<std::string>& saved, ModelConfig model) {
+  if (model.vision) model.vision->used = true;
+  std::set<std::string> outermost = saved;
+  std::erase_if(outermost, [&](const std::string& module) {
+    const size_t dot = module.rfind('.');
+    return dot != module.npos && saved.contains(module.substr(0, dot));
+  });
+  return ShortestNames(outermost, saved,
+                       [&](const std::string& name) { return ModulesEndingIn(name, model); });
+}
+
+bool IsOfTower(const TensorIndex::value_type& tensor) {
+  return tensor.first.starts_with(absl::StrCat(kPeftPrefix, kTowerPrefix));
 }
 
 void AddTargets(const AdapterLayout& layout, const ModelConfig& model, Json& config) {
   std::set<std::string> linear = layout.adapted;
   std::erase_if(linear, IsExperts);
   // PEFT takes the last names of an MLP's projections to mean those of any experts too.
-  config["target_modules"] = ShortestNames(linear, [&](const std::string& name) {
+  config["target_modules"] = ShortestNames(linear, linear, [&](const std::string& name) {
     const bool of_mlp = name == "gate_proj" || name == "up_proj" || name == "down_proj";
     return model.experts && of_mlp ? ModuleNames(model) : ModulesEndingIn(name, model);
   });
@@ -160,7 +182,14 @@ absl::StatusOr<TensorIndex> ReadTrainedIndex(const fs::path& folder) {
 
 absl::StatusOr<TensorIndex> ReadAdapterIndex(const fs::path& folder, const ModelConfig& model) {
   HONE_ASSIGN_OR_RETURN(TensorIndex index, ReadSafetensorsHeader(folder / kAdapterWeights));
+  // Text never passes through the tower.
+  if (model.vision && !model.sees()) std::erase_if(index, IsOfTower);
   return WithModelPrefix(std::move(index), model, kPeftPrefix);
+}
+
+bool AdaptsTower(const fs::path& folder) {
+  return std::ranges::any_of(
+      ReadSafetensorsHeader(folder / kAdapterWeights).value_or(TensorIndex()), IsOfTower);
 }
 
 absl::StatusOr<AdapterLayout> ReadAdapterLayout(const fs::path& folder, const ModelConfig& model) {
@@ -181,7 +210,6 @@ absl::StatusOr<AdapterLayout> ReadAdapterLayout(const fs::path& folder, const Mo
 
 std::string AdapterConfigText(const AdapterLayout& layout, const ModelConfig& model,
                               const std::string& base_name, const std::string& revision) {
-  const auto picks = [&](const std::string& name) { return ModulesEndingIn(name, model); };
   // PEFT and vLLM declare alpha an integer.
   const bool whole = layout.alpha == std::floor(layout.alpha);
   Json config = {
@@ -195,7 +223,7 @@ std::string AdapterConfigText(const AdapterLayout& layout, const ModelConfig& mo
       {"bias", layout.bias},
       {"use_rslora", layout.rslora},
       {"use_dora", layout.dora},
-      {"modules_to_save", layout.saved.empty() ? Json() : Json(ShortestNames(layout.saved, picks))},
+      {"modules_to_save", layout.saved.empty() ? Json() : Json(SavedNames(layout.saved, model))},
       {"fan_in_fan_out", false},
       {"inference_mode", true}};
   AddTargets(layout, model, config);

@@ -18,9 +18,12 @@ inline constexpr char kBareWeights[] = "masters.safetensors";
 // The tensors of an adapter, of a model, or of a checkpoint that has them bare, perhaps in pieces.
 absl::StatusOr<TensorIndex> ReadTrainedIndex(const std::filesystem::path& folder);
 
-// An adapter's tensors, under the names that they have on this model.
+// An adapter's tensors, under the names that they have on this model, less those of a tower
+// that is not used.
 absl::StatusOr<TensorIndex> ReadAdapterIndex(const std::filesystem::path& folder,
                                              const ModelConfig& model);
+
+bool AdaptsTower(const std::filesystem::path& folder);
 
 // Refuses a field or a tensor that hone would not apply as PEFT does, and one that does not fit
 // the model. The file may lack trained biases, which are then the model's.

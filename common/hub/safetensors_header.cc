@@ -8,15 +8,13 @@
 #include "common/base/json.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/hub/safetensors_limits.h"
 #include "common/hub/shard_index.h"
 
 namespace hone {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr uint64_t kMaxHeaderBytes = 25'000'000;
-constexpr int64_t kLengthBytes = 8;
 
 std::optional<int64_t> ElementBytes(const std::string& dtype) {
   static const std::map<std::string, int64_t> kBytes = {

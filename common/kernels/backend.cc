@@ -7,10 +7,12 @@
 #include <map>
 #include <mutex>
 
-#include "absl/strings/match.h"
+#include "common/base/cards.h"
 #include "common/base/machine.h"
 #include "common/base/status.h"
 #include "common/kernels/cpu/cpu_kernels.h"
+#include "common/kernels/device_facts.h"
+#include "common/kernels/heap_allocator.h"
 
 #ifdef HONE_CUDA
 #include <ATen/cuda/CUDAContextLight.h>
@@ -100,15 +102,19 @@ std::optional<int64_t> Backend::PeakBytes() const {
 }
 
 std::optional<double> Backend::PeakFlops() const {
-  // Dense bf16 rates. The first name that matches wins.
-  constexpr std::pair<const char*, double> kCards[] = {
-      {"H100 PCIe", 756e12}, {"H100 NVL", 835e12}, {"H200 NVL", 835e12}, {"H100", 989e12},
-      {"H200", 989e12},      {"B200", 2250e12},    {"A100", 312e12}};
-  const std::string description = Describe();
-  for (const auto& [name, flops] : kCards) {
-    if (absl::StrContains(description, name)) return flops;
+  const Card* card = CardOfDevice(FactsOf(*this).name);
+  return card != nullptr ? std::optional(card->flops) : std::nullopt;
+}
+
+DeviceFacts FactsOf([[maybe_unused]] const Backend& backend) {
+#ifdef HONE_CUDA
+  if (backend.device.is_cuda()) {
+    const cudaDeviceProp& gpu = GpuProperties();
+    return {gpu.name, static_cast<int64_t>(gpu.totalGlobalMem), gpu.major >= 8,
+            absl::StrCat(CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10)};
   }
-  return std::nullopt;
+#endif
+  return {"cpu", ReadHostMemory().total};
 }
 
 absl::StatusOr<Backend> ChooseBackend(std::optional<at::DeviceType> device,
@@ -130,6 +136,7 @@ void PrepareProcessForTensors() {
   mallopt(M_ARENA_MAX, 1);
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  UseHeapAllocator();
   // An idle OpenMP team would spin for 200 ms on the cores that the other service needs.
   setenv("KMP_BLOCKTIME", "1", /*overwrite=*/0);
 }

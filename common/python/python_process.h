@@ -3,7 +3,6 @@
 
 #include <sys/types.h>
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,14 +11,9 @@
 #include "absl/time/time.h"
 #include "common/base/json.h"
 #include "common/python/pool_folder.h"
+#include "common/python/spawn.h"
 
 namespace hone {
-
-struct PythonLaunch {
-  std::map<std::string, std::string> environment;  // on top of this process's
-  // It reads this process's stdin, and shares its terminal. Otherwise Ctrl-C does not reach it.
-  bool foreground = false;
-};
 
 class PythonProcess {
  public:

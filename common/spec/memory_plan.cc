@@ -89,9 +89,12 @@ MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayou
   const int64_t chunk = spec.model().fused_lm_head_token_chunk_size();
   const int64_t trainers = sizes.trainers();
   MemoryPlan plan;
-  int64_t taken = sizes.SharedWeights() + tenants * sizes.OwnWeights() +
-                  trainers * (sizes.GatheredWeights() + sizes.TrainedLogits(chunk)) +
-                  (device.gpu ? sizes.processes() * kGpuProcessBytes : 0);
+  MemoryParts& taken = plan.peak;
+  taken.weights = sizes.SharedWeights() + trainers * sizes.GatheredWeights();
+  taken.optimizer = tenants * sizes.OptimizerState();
+  (lora ? taken.adapter : taken.weights) += tenants * sizes.OwnWeights() - taken.optimizer;
+  taken.workspace = trainers * sizes.TrainedLogits(chunk) +
+                    (device.gpu ? sizes.processes() * kGpuProcessBytes : 0);
 
   // A sequence is split only among the ranks of `cp`, so each needs room for its rows of the
   // longest.
@@ -109,20 +112,21 @@ MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayou
                                                               : kCpuMicroBatchTokens;
   const int64_t least_rows = trainers * std::max(seq_rows, asked_rows);
   if (sizes.servers() > 0)
-    taken += PlanSteps(sizes, usable, spec.model().seq_len(), device.gpu, plan);
+    taken.workspace += PlanSteps(sizes, usable, spec.model().seq_len(), device.gpu, plan);
   // Running out of pages costs more time than small micro-batches do, so the cache comes first, up
   // to three quarters. Up to a half goes to sparing the longest sequence its recomputation.
-  const int64_t left = usable - taken;
+  const int64_t left = usable - taken.total();
   const int64_t trainers_keep =
       std::max(std::clamp(left / 2, least_rows * least_token_bytes, least_rows * token_bytes),
                std::min(left / 4, trainers * most_rows * token_bytes));
   const int64_t cache_part = std::max<int64_t>(left - trainers_keep, 0) / tenants;
   if (sizes.servers() > 0) PlanCache(sizes, spec, cache_part, plan);
   // The other tenants may fill their parts, whatever this run samples.
-  taken += sizes.servers() * (plan.kv_pages * sizes.Page() + plan.state_slots * sizes.State()) +
-           (tenants - 1) * cache_part;
+  taken.cache =
+      sizes.servers() * (plan.kv_pages * sizes.Page() + plan.state_slots * sizes.State()) +
+      (tenants - 1) * cache_part;
 
-  const int64_t each_has = (usable - taken) / std::max<int64_t>(trainers, 1);
+  const int64_t each_has = (usable - taken.total()) / std::max<int64_t>(trainers, 1);
   const int64_t rows = spec.has_max_micro_batch_tokens()
                            ? most_rows
                            : std::clamp<int64_t>(each_has / token_bytes, 1, most_rows);
@@ -133,7 +137,7 @@ MemoryPlan PlanMemory(const ModelConfig& model, const std::optional<AdapterLayou
                       (token_bytes - least_token_bytes) / std::max<int64_t>(layers, 1)};
   const int64_t longest = std::max(rows, seq_rows);
   const int64_t saved = plan.activations.RecomputedLayers(longest) * plan.activations.saving;
-  plan.peak_bytes = taken + trainers * longest * (token_bytes - saved);
+  taken.activations = trainers * longest * (token_bytes - saved);
   if (device.gpu && spec.model().ac().has_offload())
     FitTheHost(sizes, spec, device.free_host_bytes, plan);
   return plan;

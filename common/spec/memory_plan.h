@@ -32,6 +32,18 @@ struct ActivationBudget {
   int64_t RecomputedLayers(int64_t tokens) const;
 };
 
+// In bytes.
+struct MemoryParts {
+  int64_t weights = 0;
+  int64_t adapter = 0;
+  int64_t optimizer = 0;  // with the gradients
+  int64_t activations = 0;
+  int64_t cache = 0;  // KV pages and recurrent states
+  int64_t workspace = 0;
+
+  int64_t total() const { return weights + adapter + optimizer + activations + cache + workspace; }
+};
+
 struct MemoryPlan {
   // For each rollout server.
   int32_t kv_pages = 0;
@@ -43,7 +55,7 @@ struct MemoryPlan {
   ActivationBudget activations;    // for each rank
   // What all that comes to, with the weights. It is above the free memory only if the run cannot
   // be made to fit: there is always room for one sequence.
-  int64_t peak_bytes = 0;
+  MemoryParts peak;
 };
 
 // For those of the run's workers that are on this device. With several `tenants`, it leaves

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "common/base/status.h"
+#include "common/spec/catalog.h"
 #include "common/spec/kwargs.h"
 #include "common/spec/rank_layout.h"
 #include "common/spec/rules.h"
@@ -76,6 +77,20 @@ void KeepInOrder(v1::DataSpec& held_out) {
   if (!held_out.has_shuffle()) held_out.set_shuffle(false);
 }
 
+bool Thinks(const v1::RunSpec& spec) {
+  const std::string_view capability = ThinkingOf(spec);
+  return capability == "always" ||
+         (capability != "none" && spec.rollout().max_tokens() >= kTokensToThink);
+}
+
+void QuantizeAsListed(v1::ModelSpec& model) {
+  const CatalogEntry* entry = FindInCatalog(model.name());
+  if (entry != nullptr && entry->quantization == "nf4" && model.has_lora() && !model.fp8() &&
+      model.quantization() == v1::QUANTIZATION_AUTO) {
+    model.set_quantization(v1::QUANTIZATION_NF4);
+  }
+}
+
 void LayOutProcesses(v1::RunSpec& spec) {
   if (!spec.has_placement() && !WhatNeedsSplit(spec).empty())
     spec.set_placement(v1::PLACEMENT_SPLIT);
@@ -117,9 +132,9 @@ absl::Status Resolve(v1::RunSpec& spec) {
     spec.mutable_model()->mutable_lora()->add_target_modules(kAllLinear);
   }
   if (spec.model().thinking() == v1::THINKING_AUTO && !IsSupervised(spec)) {
-    const bool room = spec.rollout().max_tokens() >= kTokensToThink;
-    spec.mutable_model()->set_thinking(room ? v1::THINKING_TRUE : v1::THINKING_FALSE);
+    spec.mutable_model()->set_thinking(Thinks(spec) ? v1::THINKING_TRUE : v1::THINKING_FALSE);
   }
+  QuantizeAsListed(*spec.mutable_model());
   if (!spec.data().has_seed()) spec.mutable_data()->set_seed(spec.seed());
   if (!spec.optim().has_lr()) spec.mutable_optim()->set_lr(DefaultRate(spec));
   if (spec.advantage().filters().empty() && spec.algorithm() == v1::ALGORITHM_GRPO) {

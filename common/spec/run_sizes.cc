@@ -16,14 +16,6 @@ namespace {
 
 constexpr double kNf4Bytes = 4.5 / 8;
 
-double Count(const TensorShapes& shapes) {
-  double count = 0;
-  for (const auto& [name, shape] : shapes) {
-    count += std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies());
-  }
-  return count;
-}
-
 // The first layers, with the experts that a rank gathers.
 ModelConfig WithAtMost(int64_t layers, int expert_parts, ModelConfig model) {
   if (model.experts) model.experts->count /= expert_parts;
@@ -35,9 +27,18 @@ ModelConfig WithAtMost(int64_t layers, int expert_parts, ModelConfig model) {
 
 }  // namespace
 
+double CountValues(const TensorShapes& shapes) {
+  double count = 0;
+  for (const auto& [name, shape] : shapes) {
+    count += std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies());
+  }
+  return count;
+}
+
 int64_t FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes) {
-  return static_cast<int64_t>(Count(ModelTensors(model)) * value_bytes -
-                              (nf4 ? Count(Projections(model)) * (value_bytes - kNf4Bytes) : 0));
+  return static_cast<int64_t>(
+      CountValues(ModelTensors(model)) * value_bytes -
+      (nf4 ? CountValues(Projections(model)) * (value_bytes - kNf4Bytes) : 0));
 }
 
 RunSizes::RunSizes(const ModelConfig& model, const std::optional<AdapterLayout>& lora,
@@ -70,22 +71,29 @@ int64_t RunSizes::SharedWeights() const {
       (teacher_ ? kept_ * FrozenBytes(*teacher_, teacher_->nf4, value_) : 0));
 }
 
-int64_t RunSizes::OwnWeights() const {
-  const int64_t master = spec_.model().optimization_dtype() == v1::STORAGE_DTYPE_BFLOAT16 ? 2 : 4;
+double RunSizes::TrainedValues() const {
+  return CountValues(lora_ ? lora_->Tensors(model_) : ModelTensors(model_));
+}
+
+int64_t RunSizes::OptimizerState() const {
   const double state =
       gpu_ ? OptimizerDeviceBytesPerParameter(spec_) : OptimizerBytesPerParameter(spec_);
   const bool residual =
       Compresses(spec_.parallel()) && spec_.parallel().compression().error_feedback();
+  return static_cast<int64_t>(TrainedValues() * kept_ * (4 + state + 4 * residual));
+}
+
+int64_t RunSizes::OwnWeights() const {
+  const int64_t master = spec_.model().optimization_dtype() == v1::STORAGE_DTYPE_BFLOAT16 ? 2 : 4;
   const bool reference = spec_.loss().reference_kl() > 0 && !(lora_ && StartsAsBase(spec_));
-  const double trained =
-      master + 4 + state + 4 * residual + ((value_ != master) + reference) * value_;
+  const double trained = master + ((value_ != master) + reference) * value_;
   // A snapshot, and each server's old and new. Weights that leave the process pass through the
   // host.
   const bool sent = !WantsWeightsInMemory(spec_);
   const bool snapshot = Samples(spec_) && trainers_ > 0 && !(sent && gpu_);
   const int64_t served = snapshot + (sent && !gpu_ ? 3 : 2) * servers_;
-  return static_cast<int64_t>(Count(lora_ ? lora_->Tensors(model_) : ModelTensors(model_)) *
-                              (kept_ * trained + served * value_));
+  return OptimizerState() +
+         static_cast<int64_t>(TrainedValues() * (kept_ * trained + served * value_));
 }
 
 // Two layers' weights are there at once. So are two layers' gradients, and a third on its way in.
@@ -97,8 +105,9 @@ int64_t RunSizes::GatheredWeights() const {
     const int64_t layers = layout.reshard_after_forward() ? 2 : model.layers;
     return FrozenBytes(WithAtMost(layers, expert_parts, model), nf4, value_);
   };
-  const double trained = lora_ ? Count(lora_->Tensors(model_)) * static_cast<double>(value_ + 4)
-                               : Count(ModelTensors(WithAtMost(3, parts, model_))) * 4;
+  const double trained = lora_
+                             ? CountValues(lora_->Tensors(model_)) * static_cast<double>(value_ + 4)
+                             : CountValues(ModelTensors(WithAtMost(3, parts, model_))) * 4;
   return std::max(weights(model_, parts, IsNf4(spec_, model_)) + static_cast<int64_t>(trained),
                   teacher_ ? weights(*teacher_, /*expert_parts=*/1, teacher_->nf4) : 0);
 }
@@ -109,7 +118,12 @@ int64_t RunSizes::ExchangedToken() const {
 }
 
 int64_t RunSizes::TrainedLogits(int64_t rows) const {
-  return rows * std::max(model_.vocab * (value_ == 4 ? 4 : 6), teacher_ ? teacher_->vocab * 4 : 0);
+  // A CPU transposes them for the head's own gradient.
+  const bool copied = !gpu_ && (!lora_ || lora_->saved.contains("lm_head"));
+  return rows * std::max(model_.vocab * (copied        ? 8
+                                         : value_ == 4 ? 4
+                                                       : 6),
+                         teacher_ ? teacher_->vocab * 4 : 0);
 }
 
 int64_t RunSizes::TeacherToken() const {
@@ -139,6 +153,10 @@ int64_t RunSizes::State() const {
 
 int64_t RunSizes::LayerToken() const {
   return (layer_.all + (dora_ ? layer_.outputs : 0)) * value_;
+}
+
+int64_t RunSizes::BackwardToken() const {
+  return (LayerToken() - layer_.recurrence * value_) * 3 / 4;
 }
 
 int64_t RunSizes::RecomputedToken() const {

@@ -11,6 +11,7 @@
 
 namespace hone {
 
+double CountValues(const TensorShapes& shapes);
 int64_t FrozenBytes(const ModelConfig& model, bool nf4, int64_t value_bytes);
 
 // Its arguments must outlive it.
@@ -31,13 +32,15 @@ class RunSizes {
   int64_t SharedWeights() const;
   // Every copy of the trained ones, with their gradients and the optimizer's state.
   int64_t OwnWeights() const;
+  // The part of that which is the gradients and the optimizer's state.
+  int64_t OptimizerState() const;
   // What one rank holds of sharded layers, and of their gradients, while it uses them.
   int64_t GatheredWeights() const;
   int64_t Page() const;
   // The recurrent layers' state, of one prompt or sequence. 0 if there are none.
   int64_t State() const;
 
-  // These six are for one token. One layer's activations:
+  // These seven are for one token. One layer's activations:
   int64_t LayerToken() const;
   // What is left of those when the layer is recomputed whole.
   int64_t RecomputedToken() const;
@@ -45,6 +48,8 @@ class RunSizes {
   int64_t TrainedToken() const;
   // The same where `auto` recomputes everything.
   int64_t LeastTrainedToken() const;
+  // What the backward pass of one layer really holds at once, besides what the layer keeps.
+  int64_t BackwardToken() const;
   // A pass of the teacher.
   int64_t TeacherToken() const;
   // What attention across the ranks of `cp` adds to a pass.
@@ -55,6 +60,7 @@ class RunSizes {
   int64_t TrainedLogits(int64_t rows) const;
 
  private:
+  double TrainedValues() const;
   int64_t SelectiveSaving() const;
 
   const ModelConfig& model_;

@@ -19,7 +19,7 @@ bool IsOptionalSection(const Field& field) {
   return type == v1::LoraSpec::descriptor() || type == v1::EvalSpec::descriptor() ||
          type == v1::OffloadSpec::descriptor() || type == v1::FakeDataSpec::descriptor() ||
          type == v1::IndexCacheSpec::descriptor() || type == v1::VlmSpec::descriptor() ||
-         type == v1::JsonObject::descriptor() ||
+         type == v1::JsonObject::descriptor() || type == v1::WandbSpec::descriptor() ||
          field.containing_type() == v1::EnvironmentSpec::descriptor();
 }
 

@@ -16,6 +16,7 @@ std::optional<std::string> SharingKey(const v1::RunSpec& spec) {
   base.clear_lora();
   base.clear_seq_len();
   base.clear_thinking();
+  base.clear_policy();
   base.clear_ac();
   base.clear_optimization_dtype();
   base.clear_reduce_dtype();

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/json.h"
+#include "common/spec/catalog.h"
 #include "common/spec/print.h"
 #include "common/spec/schema.h"
 
@@ -17,6 +18,8 @@ constexpr std::array kFreeToChange = {"name",
                                       "output_dir",
                                       "log",
                                       "heartbeat",
+                                      "wandb",
+                                      "model.policy",
                                       "ckpt",
                                       "trace_path",
                                       "memory_profiler_path",
@@ -50,22 +53,10 @@ bool IsUnder(const std::string& key, std::string_view section) {
   return absl::StrCat(key, ".").starts_with(absl::StrCat(section, "."));
 }
 
-// As JSON text, by dotted key. A spec that an earlier release saved lacks the newer settings.
-std::map<std::string, std::string> Settings(v1::RunSpec spec) {
-  FillSchemaDefaults(spec);
-  std::map<std::string, std::string> settings;
-  const Json flat = Json::parse(SpecToJson(spec)).flatten();
-  for (const auto& [pointer, value] : flat.items()) {
-    if (!value.is_null())
-      settings[absl::StrReplaceAll(pointer.substr(1), {{"/", "."}})] = DumpJson(value);
-  }
-  return settings;
-}
-
 std::map<std::string, std::string> Changes(const v1::RunSpec& before, const v1::RunSpec& now) {
   std::map<std::string, std::pair<std::string, std::string>> values;
-  for (auto& [key, value] : Settings(before)) values[key] = {value, "unset"};
-  for (auto& [key, value] : Settings(now)) {
+  for (auto& [key, value] : FlatSettings(before)) values[key] = {value, "unset"};
+  for (auto& [key, value] : FlatSettings(now)) {
     values.try_emplace(key, "unset", "").first->second.second = value;
   }
   std::map<std::string, std::string> changes;
@@ -83,12 +74,25 @@ bool HasShrunk(const v1::RunSpec& before, const v1::RunSpec& now, int64_t steps_
 
 }  // namespace
 
+// A spec that an earlier release saved lacks the newer settings.
+std::map<std::string, std::string> FlatSettings(v1::RunSpec spec) {
+  FillSchemaDefaults(spec);
+  std::map<std::string, std::string> settings;
+  const Json flat = Json::parse(SpecToJson(spec)).flatten();
+  for (const auto& [pointer, value] : flat.items()) {
+    if (!value.is_null())
+      settings[absl::StrReplaceAll(pointer.substr(1), {{"/", "."}})] = DumpJson(value);
+  }
+  return settings;
+}
+
 std::map<std::string, std::string> ChangesThatMatter(const v1::RunSpec& before,
                                                      const v1::RunSpec& now, int64_t steps_done) {
   std::map<std::string, std::string> changes = Changes(before, now);
   const bool shrunk = HasShrunk(before, now, steps_done);
   std::erase_if(changes, [&](const auto& change) {
     if (change.first == "max_steps" || change.first == "epochs") return !shrunk;
+    if (change.first == "model.thinking") return ThinkingOf(now) == "none";
     return std::ranges::any_of(kFreeToChange,
                                [&](const char* free) { return IsUnder(change.first, free); });
   });

@@ -8,6 +8,9 @@
 
 namespace hone {
 
+// Each as JSON text, by dotted key.
+std::map<std::string, std::string> FlatSettings(v1::RunSpec spec);
+
 // "OLD -> NEW" by dotted key. It leaves out settings that do not change what is learned, and a
 // length that has not shrunk below the earlier one or below `steps_done`.
 std::map<std::string, std::string> ChangesThatMatter(const v1::RunSpec& before,

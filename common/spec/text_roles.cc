@@ -57,6 +57,8 @@ constexpr std::pair<std::string_view, TextRole> kRoles[] = {
     {"WeightBroadcastSpec.host", kAddress},
     {"EvalSpec.metric", kPlain},
     {"HeartbeatSpec.url", kAddress},
+    {"WandbSpec.project", kPlain},
+    {"WandbSpec.name", kPlain},
 };
 
 absl::Status VisitSection(Message& message, const std::string& prefix, Visitor visit);

@@ -221,6 +221,11 @@ absl::StatusOr<std::optional<AdapterLayout>> PlanAdapter(const v1::RunSpec& spec
     absl::StatusOr<AdapterLayout> read = ReadAdapterLayout(lora.adapter_path(), model);
     HONE_RETURN_IF_ERROR(WithContext(read.status(), "model.lora.adapter_path"));
     start = *std::move(read);
+    if (!model.sees() && AdaptsTower(lora.adapter_path())) {
+      warnings->push_back(
+          "model.lora.adapter_path also adapts the vision tower, and without model.vlm that part "
+          "is left out");
+    }
   } else {
     start.adapted = AllLinear(model);
   }

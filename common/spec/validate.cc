@@ -9,6 +9,7 @@
 #include "common/base/json.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/spec/catalog.h"
 #include "common/spec/resolve.h"
 #include "common/spec/rules.h"
 #include "common/spec/scalar.h"
@@ -183,6 +184,10 @@ absl::Status Validate(const v1::RunSpec& spec) {
   CheckParallel(spec, rules);
   if (spec.has_eval()) CheckEval(spec, rules);
   HONE_RETURN_IF_ERROR(rules.status());
+  HONE_RETURN_IF_ERROR(CheckAlgorithmIsListed(spec, FindInCatalog(spec.model().name())));
+  if (spec.model().policy() == v1::MODEL_POLICY_CATALOG) {
+    HONE_RETURN_IF_ERROR(CheckIsInCatalog(spec, "to allow it, set model.policy=allow"));
+  }
   const bool gpu = spec.device() != v1::DEVICE_CPU;
   return ValidateForDevice(spec, gpu, gpu && spec.model().dtype() != v1::DTYPE_FLOAT32);
 }

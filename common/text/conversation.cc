@@ -135,8 +135,9 @@ absl::Status Conversation::ReadContent(const Json& content, Message& message) {
     } else if (Member(part, "text").is_string()) {
       text += StringIn(parts.emplace_back(part["text"]));
     } else {
-      return BadInput("has a part that is not text",
-                      image ? "; a run with model.vlm reads images, in its rows' prompts" : "");
+      return BadInput(
+          "has a part that is not text",
+          image ? "; images are read only from the prompts of a run with model.vlm" : "");
     }
   }
   message.content = StringIn(Keep(std::move(text)));

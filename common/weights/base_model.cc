@@ -4,12 +4,17 @@
 
 #include <set>
 
+#include <torch/headeronly/version.h>
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/hub/model_folder.h"
+#include "common/hub/weight_survey.h"
+#include "common/kernels/device_facts.h"
 #include "common/model/adapted_model.h"
 #include "common/model/random_init.h"
+#include "common/spec/disk_plan.h"
 #include "common/spec/quantization.h"
 #include "common/spec/teacher.h"
 #include "common/spec/trained_layout.h"
@@ -93,28 +98,39 @@ std::string Identify(const BaseModel& base, std::optional<int64_t> seed, bool fp
                       absl::StrJoin(files, " "));
 }
 
-}  // namespace
-
-v1::RunLoaded BaseModel::Describe() const {
-  v1::RunLoaded loaded;
-  loaded.set_device(backend.Describe());
-  if (const auto flops = backend.PeakFlops()) loaded.set_peak_flops(*flops);
-  return loaded;
+// The memory that is free may be another tenant's, so it goes by the whole.
+absl::StatusOr<std::string> CheckRoom(const v1::LoadRun& load, DeviceSharers own,
+                                      const BaseModel& base, const ModelFolder& folder) {
+  RunShape run = {load.spec(), base.config, base.lora, base.teacher};
+  if (!run.spec.model().debug().random_init()) {
+    // If the hub cannot say, the download will tell why.
+    const WeightSurvey survey =
+        SurveyWeights(run.spec.model().name(), folder, Headers::kSkip).value_or(WeightSurvey());
+    HONE_RETURN_IF_ERROR(CheckDisk({.download = survey.missing_bytes}, "", "").status());
+  }
+  if (load.has_adapter_path()) return "";  // an evaluation, which takes what there is
+  run.spec.mutable_parallel()->set_trainers(load.rank().ranks());
+  const DeviceFacts facts = FactsOf(base.backend);
+  const bool gpu = base.backend.device.is_cuda();
+  HONE_ASSIGN_OR_RETURN(std::string warning, CheckMemory(run,
+                                                         {gpu ? facts.name : "its worker's machine",
+                                                          gpu,
+                                                          facts.total_bytes,
+                                                          facts.total_bytes,
+                                                          {own}},
+                                                         load.known_tokens()));
+  // `hone run` has given its own.
+  return DeviceSharers::OfThisProcess() ? "" : warning;
 }
 
-TensorSource BaseModel::Completed(TensorSource trained) const {
-  return [trained = std::move(trained), names = TrainableTensors(config), stored = source](
-             const std::string& name, at::IntArrayRef shape) {
-    return names.contains(name) ? trained(name, shape) : stored(name, shape);
-  };
-}
+using RoomCheck =
+    absl::FunctionRef<absl::StatusOr<std::string>(const BaseModel&, const ModelFolder&)>;
 
-absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
+absl::StatusOr<BaseModel> Open(const v1::RunSpec& spec, RoomCheck check) {
   const v1::ModelSpec& model = spec.model();
   const bool random = model.debug().random_init();
   HONE_ASSIGN_OR_RETURN(const ModelFolder folder,
-                        FetchModel(model.name(), model.revision(),
-                                   random ? ModelFiles::kMetadata : ModelFiles::kAll));
+                        FetchModel(model.name(), model.revision(), ModelFiles::kMetadata));
   BaseModel base = {.folder = folder.path};
   HONE_ASSIGN_OR_RETURN(base.config, ReadRunModel(spec, base.folder));
   HONE_ASSIGN_OR_RETURN(base.lora, PlanAdapter(spec, base.config));
@@ -129,9 +145,12 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   HONE_RETURN_IF_ERROR(CheckKernelsFit(model, base.config));
 
   HONE_RETURN_IF_ERROR(CheckQuantization(spec, base.config));
+  HONE_ASSIGN_OR_RETURN(const std::string warning, check(base, folder));
+  if (!warning.empty()) base.warnings.push_back(warning);
   const bool nf4 = IsNf4(spec, base.config);
   BaseWeights weights = {RandomModel(base.backend, spec.seed())};
   if (!random) {
+    HONE_RETURN_IF_ERROR(FetchModel(model.name(), folder.commit, ModelFiles::kAll).status());
     HONE_ASSIGN_OR_RETURN(weights, OpenBaseWeights(base.folder, base.config, base.backend, nf4));
   } else if (nf4) {
     weights = Quantized(weights.source, base.config, base.backend);
@@ -143,6 +162,40 @@ absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
   base.has_tower = weights.has_tower;
   base.identity = Identify(base, random ? std::optional(spec.seed()) : std::nullopt, model.fp8());
   return base;
+}
+
+}  // namespace
+
+v1::RunLoaded BaseModel::Describe() const {
+  v1::RunLoaded loaded;
+  loaded.set_device(backend.Describe());
+  if (const auto flops = backend.PeakFlops()) loaded.set_peak_flops(*flops);
+  loaded.mutable_warnings()->Assign(warnings.begin(), warnings.end());
+  const DeviceFacts facts = FactsOf(backend);
+  v1::WorkerRuntime& runtime = *loaded.mutable_runtime();
+  runtime.set_libtorch_version(TORCH_VERSION);
+  if (!facts.cuda_version.empty()) runtime.set_cuda_version(facts.cuda_version);
+  runtime.set_device_name(facts.name);
+  runtime.set_supports_bfloat16(facts.supports_bfloat16);
+  runtime.set_precision(backend.dtype == at::kFloat ? "float32" : "bfloat16");
+  return loaded;
+}
+
+TensorSource BaseModel::Completed(TensorSource trained) const {
+  return [trained = std::move(trained), names = TrainableTensors(config), stored = source](
+             const std::string& name, at::IntArrayRef shape) {
+    return names.contains(name) ? trained(name, shape) : stored(name, shape);
+  };
+}
+
+absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec) {
+  return Open(spec, [](const BaseModel& /*base*/, const ModelFolder& /*folder*/) { return ""; });
+}
+
+absl::StatusOr<BaseModel> OpenBaseModel(const v1::LoadRun& load, DeviceSharers own) {
+  return Open(load.spec(), [&](const BaseModel& base, const ModelFolder& folder) {
+    return CheckRoom(load, own, base, folder);
+  });
 }
 
 absl::StatusOr<BaseModel> OpenTeacher(const v1::RunSpec& spec) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "common/base/devices.h"
 #include "common/hub/adapter_layout.h"
 #include "common/model/parameters.h"
 #include "hone/v1/workers.pb.h"
@@ -23,6 +24,7 @@ struct BaseModel {
   bool has_tower = false;
   std::optional<AdapterLayout> lora;  // what the run trains; absent for all weights
   std::optional<ModelConfig> teacher;
+  std::vector<std::string> warnings;
   // Equal for two whose frozen weights are, as far as their files' sizes and times tell.
   std::string identity;
 
@@ -42,6 +44,8 @@ struct BaseModel {
 
 // Also applies the spec's `matmul_precision` to the process.
 absl::StatusOr<BaseModel> OpenBaseModel(const v1::RunSpec& spec);
+// The same for a worker, which first refuses a run that it has no room for. `own` is its part.
+absl::StatusOr<BaseModel> OpenBaseModel(const v1::LoadRun& load, DeviceSharers own);
 
 // The model of `loss.teacher`, as it is stored, on the run's device and in its type.
 absl::StatusOr<BaseModel> OpenTeacher(const v1::RunSpec& spec);

@@ -9,6 +9,7 @@
 #include "common/service/log.h"
 #include "common/service/server.h"
 #include "common/service/stop_signal.h"
+#include "common/spec/catalog.h"
 #include "common/spec/load.h"
 #include "common/spec/resolve.h"
 #include "services/orchestrator/api/run_service.h"
@@ -31,6 +32,7 @@ struct Options {
   std::string spec_file;
   std::string state_dir;
   std::string data_root;
+  std::string model_policy = "allow";
   double max_concurrent_runs = 1;
   bool allow_code = false;
   bool resume = false;
@@ -53,6 +55,9 @@ std::jthread HandleSignals(Signals& signals, std::function<void()> handler) {
 absl::Status CheckFlags(const Options& options) {
   const RunOptions& run = options.run;
   if (options.pool.stall_seconds <= 0) return BadInput("--stall-seconds must be above 0");
+  if (options.model_policy != "allow" && options.model_policy != "catalog") {
+    return BadInput("--model-policy must be allow or catalog");
+  }
   if (options.cancel_on_signal && !options.recover) {
     return BadInput("--cancel-on-signal needs --recover");
   }
@@ -116,6 +121,8 @@ absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals&
     return BadInput("--evaluate needs a spec whose `eval` has rewards, and no --resume");
   }
   HONE_RETURN_IF_ERROR(CheckBroadcastHost(spec, flags));
+  if (options.model_policy == "catalog")
+    HONE_RETURN_IF_ERROR(CheckIsInCatalog(spec, kCatalogIsForced));
   ApplyLogSpec(spec.log());
   Metrics metrics;
   SingleRun single(spec, mode, options.state_dir);
@@ -147,7 +154,8 @@ absl::StatusOr<int> RunSpec(const ServiceFlags& flags, Options options, Signals&
 absl::StatusOr<int> ServeRuns(const ServiceFlags& flags, Options options, Signals& signals) {
   HONE_ASSIGN_OR_RETURN(const std::unique_ptr<Journal> journal, Journal::Open(options.state_dir));
   const fs::path state_dir = fs::canonical(options.state_dir);
-  const Trust trust = {options.data_root, state_dir / "uploads", options.allow_code};
+  const Trust trust = {options.data_root, state_dir / "uploads", options.allow_code,
+                       options.model_policy == "catalog"};
   options.run.submitted = true;
   options.pool.tenants = static_cast<int32_t>(options.max_concurrent_runs);
   Metrics metrics;
@@ -193,6 +201,8 @@ int Main(int argc, char** argv) {
         &options.state_dir},
        {"--data-root", "The folder that submitted specs may read", &options.data_root},
        {"--allow-code", "Let submitted specs run code and dial addresses", &options.allow_code},
+       {"--model-policy", "`catalog` refuses other models, whatever a spec says",
+        &options.model_policy},
        {"--max-concurrent-runs", "Submitted runs at once", &options.max_concurrent_runs},
        {"--join-seconds", "How long to wait for the first trainer and rollout server",
         &run.join_seconds},

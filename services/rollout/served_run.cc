@@ -32,7 +32,9 @@ absl::StatusOr<std::unique_ptr<ServedRun>> ServedRun::Load(v1::WorkerCommand& lo
   HONE_ASSIGN_OR_RETURN(auto files, RunFiles::Open(link, {.colocated = host.colocated()}, load));
   const v1::LoadRun& request = load.load_run();
   const v1::RunSpec& spec = request.spec();
-  HONE_ASSIGN_OR_RETURN(BaseModel base, OpenBaseModel(spec));
+  const bool beside_trainer = host.colocated() && spec.placement() == v1::PLACEMENT_COLOCATED;
+  HONE_ASSIGN_OR_RETURN(BaseModel base, OpenBaseModel(request, {beside_trainer, 1}));
+  if (beside_trainer) base.warnings.clear();  // it gives the same ones
   UseOwnQueue(base.backend.device, /*urgent=*/true);
   HONE_ASSIGN_OR_RETURN(std::shared_ptr<Tenancy> tenancy, host.Admit(load, base));
   std::unique_ptr<ServedRun> run(

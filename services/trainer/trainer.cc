@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <cmath>
 #include "common/base/progress.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
@@ -18,6 +19,7 @@
 #include "services/trainer/parallel/replica_sum.h"
 #include "services/trainer/rank_memory.h"
 #include "services/trainer/token_export.h"
+#include "services/trainer/trained_hash.h"
 
 namespace hone {
 
@@ -50,7 +52,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
     const RankPlace& place, std::shared_ptr<const RunFiles> run_files) {
   Start start = {.run_files = std::move(run_files), .spec = load.load_run().spec()};
   const v1::RunSpec& spec = start.spec;
-  HONE_ASSIGN_OR_RETURN(start.base, OpenBaseModel(spec));
+  const bool beside_server = host.colocated() && spec.placement() == v1::PLACEMENT_COLOCATED;
+  HONE_ASSIGN_OR_RETURN(start.base, OpenBaseModel(load.load_run(), {1, beside_server}));
   const at::Device device = start.base.backend.device;
   UseOwnQueue(device, /*urgent=*/false);
   HONE_ASSIGN_OR_RETURN(const int expert_parts,
@@ -164,10 +167,16 @@ void Trainer::Update(const v1::Batch& batch, double lr, StepReport& report) {
     SumOverReplicas(model_.parameters, *mesh().replicas, parallel_.reduce_type);
   }
   report.zero_grad_ratio = gradient_sample_.ZeroRatio(mesh().shards.get());
+  if (!std::exchange(has_stepped_, true)) {
+    report.metrics.set_hash_before(HashTrained(model_.parameters.MasterSlices(), mesh()));
+  }
   if (learns) {
     compressor_->Exchange(batch.step());
     report.metrics.set_grad_norm(optimizer_->Step(lr));
+    report.metrics.set_update_norm(optimizer_->update_norm());
   }
+  if (!learns || !std::isfinite(report.metrics.grad_norm()))
+    report.metrics.set_skipped(learns ? "not_finite" : "no_signal");
   if (model_.adapter) model_.adapter->Refresh();
 }
 
@@ -261,10 +270,16 @@ void Trainer::Save(const v1::SaveCheckpoint& request, TrainerFiles::Done done) {
               });
 }
 
-absl::Status Trainer::Export(const v1::ExportResult& request) const {
+absl::StatusOr<v1::ResultExported> Trainer::Export(const v1::ExportResult& request) const {
   HONE_RETURN_IF_ERROR(profiler_->EndRun());
   HONE_RETURN_IF_ERROR(run_files_->HandOver());
-  return files_.Export(model_.parameters.MasterSlices(), request);
+  v1::ResultExported exported;
+  *exported.mutable_version() = version_;
+  if (!request.has_shared_folder()) return exported;
+  const NamedSlices weights = model_.parameters.MasterSlices();
+  exported.set_hash(HashTrained(weights, mesh()));
+  HONE_RETURN_IF_ERROR(files_.Export(weights, request));
+  return exported;
 }
 
 }  // namespace hone

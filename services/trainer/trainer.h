@@ -44,7 +44,7 @@ class Trainer {
   absl::StatusOr<v1::BatchScored> Score(const v1::Batch& batch);
   absl::StatusOr<v1::PublishedWeights> Publish(bool served);
   void Save(const v1::SaveCheckpoint& request, TrainerFiles::Done done);
-  absl::Status Export(const v1::ExportResult& request) const;
+  absl::StatusOr<v1::ResultExported> Export(const v1::ExportResult& request) const;
 
  private:
   // What it has before any weight is loaded.
@@ -85,6 +85,7 @@ class Trainer {
   const TrainingFlops flops_;
   v1::WeightVersion version_;
   MicroBatcher batcher_;
+  bool has_stepped_ = false;
   bool halved_ = false;  // since the last step was reported
   TrainedModel model_;
   LossInputs loss_inputs_;

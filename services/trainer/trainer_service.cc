@@ -134,8 +134,8 @@ class TrainLoop {
     } else if (command.has_save_checkpoint()) {
       Save(run, trainer, command.save_checkpoint());
     } else if (command.has_export_result()) {
-      HONE_RETURN_IF_ERROR(trainer.Export(command.export_result()));
-      *answer.mutable_result_exported()->mutable_version() = trainer.version();
+      HONE_ASSIGN_OR_RETURN(*answer.mutable_result_exported(),
+                            trainer.Export(command.export_result()));
     } else {
       return absl::FailedPreconditionError(
           absl::StrCat("a trainer cannot carry out command ", command.command_case()));

@@ -93,7 +93,7 @@ def test_a_missing_image_takes_only_its_own_sample_out_of_the_loss(hone, project
     result = train(hone, project, *settings)
     (step,) = project.trace("step")
     assert step["metrics"]["missing_images"] == 1
-    assert "missing" in result.stderr
+    assert "1 of 16 images" in result.stderr
 
     refused = hone("run", project.spec, "--restart", "model.vlm.missing_image_policy=error")
     assert refused.returncode == 2
@@ -103,6 +103,11 @@ def test_a_missing_image_takes_only_its_own_sample_out_of_the_loss(hone, project
     train(hone, project, "--restart", "batch_size=3", *settings)
     (without,) = project.trace("step")
     assert (step["loss"], step["grad_norm"]) == pytest.approx((without["loss"], without["grad_norm"]))
+
+
+def test_rows_with_no_image_at_all_are_warned_of(hone, project):
+    write_lines(project.data, [{"prompt": "<image>Colour?", "file_name": "0.png"}])
+    assert "no row has an image" in train(hone, project, "max_steps=1").stderr
 
 
 def test_a_group_with_a_missing_image_teaches_nothing(hone, project):

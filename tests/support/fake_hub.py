@@ -69,9 +69,10 @@ class Handler(BaseHTTPRequestHandler):
         keep = hub.cuts.pop(0) if hub.cuts else None
         if not self.headers["Range"] or hub.ignore_ranges:
             return self.reply(200, data, keep=keep)
-        first = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-        span = f"bytes {first}-{len(data) - 1}/{len(data)}"
-        return self.reply(206, data[first:], {"Content-Range": span}, keep)
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        first, last = int(first), int(last or len(data) - 1)
+        span = f"bytes {first}-{last}/{len(data)}"
+        return self.reply(206, data[first : last + 1], {"Content-Range": span}, keep)
 
 
 class FakeHub:

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/spec/catalog.h"
 #include "common/spec/load.h"
 #include "common/spec/print.h"
 #include "common/spec/quantization.h"
@@ -134,6 +135,9 @@ absl::StatusOr<v1::RunSpec> SubmittedSpec(const v1::SubmitRunRequest& request, c
   HONE_RETURN_IF_ERROR(Resolve(spec));
   spec.clear_output_dir();
   HONE_RETURN_IF_ERROR(CheckNothingIgnored(spec));
+  HONE_RETURN_IF_ERROR(CheckThinking(spec));
+  // A folder in the data root may have taken a listed name.
+  if (trust.catalog_only) HONE_RETURN_IF_ERROR(CheckIsInCatalog(spec, kCatalogIsForced));
   if (ImportsPython(spec)) (*spec.mutable_env_vars())[kSubmittedVariable] = "1";
   HONE_RETURN_IF_ERROR(CheckItLoadsAgain(spec));
   HONE_RETURN_IF_ERROR(PinModel(spec));

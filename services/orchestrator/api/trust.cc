@@ -4,6 +4,7 @@
 #include "common/base/printable.h"
 #include "common/base/status.h"
 #include "common/hub/dataset_names.h"
+#include "common/spec/catalog.h"
 #include "common/spec/resolve.h"
 #include "common/spec/text_roles.h"
 #include "re2/re2.h"
@@ -45,7 +46,14 @@ absl::Status CheckAllowed(const Trust& trust, const std::string& key, TextRole r
   return BadInput(key, " cannot be set in a submitted spec");
 }
 
-absl::Status CheckPorts(const v1::RunSpec& spec, const Trust& trust) {
+// The settings that reach outside the run, and hold no text that says so.
+absl::Status CheckSwitches(const v1::RunSpec& spec, const Trust& trust) {
+  if (spec.has_wandb())
+    HONE_RETURN_IF_ERROR(NeedsCode(trust, "wandb", "runs Weights & Biases' client"));
+  if (const absl::Status listed = CheckIsInCatalog(spec, kCatalogIsForced);
+      trust.catalog_only && !listed.ok()) {
+    return absl::PermissionDeniedError(listed.message());
+  }
   if (spec.weight_broadcast().port() != 0)
     return NeedsCode(trust, "weight_broadcast.port", "opens a port");
   if (!spec.rollout().has_api_port()) return absl::OkStatus();
@@ -88,7 +96,7 @@ absl::Status Place(const ReadableFiles& files, TextRole role, std::string& text)
 }  // namespace
 
 absl::Status Confine(v1::RunSpec& spec, const Trust& trust) {
-  HONE_RETURN_IF_ERROR(CheckPorts(spec, trust));
+  HONE_RETURN_IF_ERROR(CheckSwitches(spec, trust));
   const ReadableFiles files(trust.data_root, trust.uploads);
   return VisitTexts(spec, [&](const std::string& key, TextRole role, std::string& text) {
     HONE_RETURN_IF_ERROR(CheckAllowed(trust, key, role));
@@ -109,7 +117,7 @@ absl::Status CheckConfined(const v1::RunSpec& spec, const Trust& trust) {
     return WithContext(Place(files, role, text), key);
   };
   v1::RunSpec copy = spec;
-  absl::Status status = CheckPorts(spec, trust);
+  absl::Status status = CheckSwitches(spec, trust);
   status.Update(VisitTexts(copy, check));
   return status.ok() ? status : BadInput(status.message());
 }

@@ -8,10 +8,15 @@
 
 namespace hone {
 
+inline constexpr char kCatalogIsForced[] =
+    "this orchestrator was started with --model-policy catalog, so only its operator can allow "
+    "others";
+
 struct Trust {
   std::filesystem::path data_root;  // empty for none
   std::filesystem::path uploads;
   bool allow_code = false;
+  bool catalog_only = false;
 };
 
 // Turns a submitted spec's paths into absolute ones, and checks it. What is not allowed is

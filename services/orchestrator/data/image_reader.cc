@@ -1,5 +1,8 @@
 #include "services/orchestrator/data/image_reader.h"
 
+#include <algorithm>
+#include <climits>
+#include <fstream>
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
@@ -17,6 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMostImagesInARow = 256;
+// A million files on a network's disk would hold the start up for minutes.
+constexpr int64_t kFilesOpenedAtStart = 10'000;
 
 // Of a source, which may be wrapped as the datasets library, OpenAI or verl wrap it.
 std::string_view TextOf(const Json& source) {
@@ -48,8 +53,11 @@ absl::StatusOr<ImageReader::Source> ImageReader::Locate(const Json& source,
       return Source{.base64 = text.substr(comma + 1)};
     return BadInput("an image's data URL must be in base64");
   }
+  // How a PNG and a JPEG file begin in base64.
+  if (text.starts_with("iVBORw0KGgo") || text.starts_with("/9j/")) return Source{.base64 = text};
   absl::ConsumePrefix(&text, "file://");
-  if (text.empty() || absl::StrContains(text, "://") || absl::StrContains(text, '\0')) {
+  if (text.empty() || text.size() >= PATH_MAX || absl::StrContains(text, "://") ||
+      absl::StrContains(text, '\0')) {
     return BadInput(
         "an image must be a path, a data URL, or a PNG or JPEG file's bytes; hone downloads none");
   }
@@ -77,13 +85,31 @@ absl::Status ImageReader::Check(const Conversation& conversation, const v1::Data
     return BadInput("the row has more than the limit of ", kMostImagesInARow, " images");
   for (const Json* each : sources) {
     HONE_ASSIGN_OR_RETURN(const Source source, Locate(*each, data));
-    if (std::error_code error;
-        (first || needed_) && !source.path.empty() && !exists(source.path, error)) {
-      return BadInput("there is no image ", Printable(source.path.native()),
-                      "; a relative path starts from the data's folder");
+    if ((named_++ >= kFilesOpenedAtStart && !first && !needed_) || source.path.empty()) continue;
+    const std::string name = Printable(source.path.native());
+    if (std::error_code error; !is_regular_file(source.path, error)) {
+      if (first || needed_ || exists(source.path, error)) {
+        return BadInput("there is no image ", name,
+                        "; a relative path starts from the data's folder");
+      }
+      ++missing_;
+      continue;
     }
+    std::string start(8, '\0');
+    std::ifstream(source.path, std::ios::binary).read(start.data(), std::ssize(start));
+    if (MediaType(start).empty()) return WithContext(ReadImageHeader(start).status(), name);
   }
   return absl::OkStatus();
+}
+
+std::string ImageReader::Warning() const {
+  if (named_ == 0)
+    return "model.vlm is set, but no row has an image; name their column in data.image_column";
+  if (missing_ == 0) return "";
+  return absl::StrCat(
+      missing_.load(), " of ", std::min(named_.load(), kFilesOpenedAtStart),
+      " images that were looked for are missing. Their rows are left out of any loss, ",
+      "and an evaluation samples them with a black picture");
 }
 
 absl::StatusOr<v1::ImageRef> ImageReader::Describe(const Source& source) const {

@@ -21,10 +21,12 @@ class ImageReader {
   // From now on, images that rows hold are written to the run folder, which must be there.
   void StartStoring() { stores_ = true; }
 
-  // Both take relative paths from the folder of `data`. The first reads no file, and lets one be
-  // missing only if the policy does and this is not the first row.
+  // Both take relative paths from the folder of `data`. The first reads only the start of some
+  // files, and lets one be missing only if the policy does and this is not the first row.
   absl::Status Check(const Conversation& conversation, const v1::DataSpec& data, bool first) const;
   absl::StatusOr<ImageRefs> Read(const Conversation& conversation, const v1::DataSpec& data) const;
+  // Of the rows that have been checked, or empty.
+  std::string Warning() const;
 
  private:
   // One of the two is set.
@@ -41,6 +43,8 @@ class ImageReader {
   const bool needed_;
   const bool confined_;
   std::atomic<bool> stores_ = false;
+  mutable std::atomic<int64_t> named_ = 0;
+  mutable std::atomic<int64_t> missing_ = 0;
 };
 
 }  // namespace hone

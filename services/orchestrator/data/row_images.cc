@@ -50,7 +50,7 @@ absl::StatusOr<Json> ImagesIn(const Json& row, std::string_view column,
                               Conversation& conversation) {
   const Json* cell = &Cell(row, column);
   // A CSV file holds a list as text.
-  if (StringIn(*cell).starts_with('[')) {
+  if (StringIn(*cell).starts_with('[') && StringIn(*cell).ends_with(']')) {
     const absl::StatusOr<const Json*> list = conversation.Parsed(*cell);
     HONE_RETURN_IF_ERROR(WithContext(list.status(), "the column " + Quoted(column)));
     cell = *list;

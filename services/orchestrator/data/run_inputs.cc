@@ -117,6 +117,8 @@ absl::StatusOr<RunInputs> OpenRunInputs(const v1::RunSpec& spec, Purpose purpose
   const auto eos = inputs.tokenizer ? inputs.tokenizer->eos_token_id() : std::nullopt;
   HONE_ASSIGN_OR_RETURN(inputs.stop_token_ids, ReadStopTokens(model->path, eos, config.vocab));
   if (!spec.data().has_fake()) HONE_RETURN_IF_ERROR(OpenData(spec, purpose, submitted, inputs));
+  if (const auto& images = inputs.prompts.images; images && !images->Warning().empty())
+    inputs.warnings.push_back(images->Warning());
   return inputs;
 }
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "absl/strings/str_format.h"
+#include "common/artifacts/value_hash.h"
 #include "common/base/status.h"
 #include "common/spec/resolve.h"
 
@@ -73,6 +73,9 @@ absl::Status Loop::Advance(const v1::BatchTrained& reply, v1::StepSummary& summa
   summary.set_loss(metrics.loss());
   summary.set_lr(metrics.lr());
   summary.set_grad_norm(metrics.grad_norm());
+  summary.set_update_norm(metrics.update_norm());
+  if (metrics.has_skipped()) summary.set_skipped(metrics.skipped());
+  if (metrics.has_hash_before()) summary.set_hash_before(HashText(metrics.hash_before()));
   summary.set_entropy(metrics.entropy());
   summary.set_trained_tokens(metrics.trained_tokens());
   summary.set_train_seconds(metrics.seconds());
@@ -84,7 +87,7 @@ absl::Status Loop::Advance(const v1::BatchTrained& reply, v1::StepSummary& summa
   if (const v1::PublishedWeights& weights = reply.weights(); weights.has_hash()) {
     summary.set_update_bytes(weights.update_bytes());
     summary.set_snapshot_bytes(weights.snapshot_bytes());
-    summary.set_weights_hash(absl::StrFormat("%016x", weights.hash()));
+    summary.set_weights_hash(HashText(weights.hash()));
     summary.set_publish_seconds(weights.seconds());
     if (const auto seconds = sampler_.relay().sync_seconds()) summary.set_sync_seconds(*seconds);
   }

@@ -167,6 +167,7 @@ absl::Status RunDriver::OnExported(const v1::ResultExported& exported) {
   if (options_.discard_result) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const std::filesystem::path result,
                         CommitResult(spec_, trainer_->lease, inputs_.tokenizer.get()));
+  recorder_.ResultSaved(inputs_, exported.hash());
   LogInfo("the weights of step ", exported.version().step(), " are in ", result.string());
   status_.Update([&](v1::Run& run) { run.set_result_path(result.string()); });
   return absl::OkStatus();

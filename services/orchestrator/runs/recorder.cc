@@ -1,9 +1,11 @@
 #include "services/orchestrator/runs/recorder.h"
 
+#include <algorithm>
 #include "absl/strings/str_format.h"
 #include "common/artifacts/checkpoint_owner.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
+#include "common/report/report.h"
 #include "common/service/log.h"
 #include "common/spec/print.h"
 #include "common/spec/resolve.h"
@@ -59,7 +61,10 @@ absl::StatusOr<StartPoint> RunRecorder::Begin(const Fingerprints& inputs, StartM
   const absl::Status rewound = Rewind(spec_, start);
   for (const std::string& warning : start.warnings) Warn(warning);
   HONE_RETURN_IF_ERROR(rewound);
+  RemoveProof(folder_);
+  proof_.reset();
   HONE_RETURN_IF_ERROR(folder_.Create(yaml));
+  warnings_.Open(folder_.warnings());
 
   std::optional<TraceWriter::Resume> resume;
   if (mode == StartMode::kResume || start.continues || start.has_checkpoint) {
@@ -72,7 +77,10 @@ absl::StatusOr<StartPoint> RunRecorder::Begin(const Fingerprints& inputs, StartM
       journal_.Begin({yaml, start.continues ? std::nullopt : std::optional<RunOrigin>(start),
                       start.position.step, start.Frontier(), start.recovers}));
   has_begun_ = true;
+  has_steps_ = false;
   recorded_step_ = start.recorded_step;
+  if (spec_.has_wandb() && !wandb_)
+    wandb_.emplace(spec_, [this](const std::string& message) { Warn(message); });
   if (resume) HONE_RETURN_IF_ERROR(Recall(start));
   if (!Samples(spec_)) return start;
   HONE_RETURN_IF_ERROR(MakeFolders(folder_.rollouts()));
@@ -85,6 +93,7 @@ absl::Status RunRecorder::Recall(const StartPoint& start) {
   if (start.has_checkpoint) LogInfo("going on from the checkpoint of step ", step);
   HONE_ASSIGN_OR_RETURN(const Trace trace, ReadTrace(folder_.trace()));
   HONE_ASSIGN_OR_RETURN(const std::optional<JournalledRun> journalled, journal_.Read());
+  has_steps_ = !trace.steps.empty();
   trained_tokens_ = 0;
   for (const v1::StepSummary& summary : trace.steps) trained_tokens_ += summary.trained_tokens();
   scores_.clear();
@@ -113,12 +122,42 @@ void RunRecorder::ForgetBatchesThrough(int64_t step) {
   KeepOnlyBatches(folder_.batches(), step + 1, std::numeric_limits<int64_t>::max());
 }
 
+void RunRecorder::ResultSaved(const RunInputs& inputs, uint64_t trained_hash) {
+  ProofFacts& facts = proof_.emplace(inputs.config, inputs.adapter,
+                                     std::vector<ProofFacts::DataSet>(), runtime_, trained_hash);
+  const auto add = [&](const std::string& key, const v1::DataSpec& data, const auto& rows) {
+    if (std::ranges::count(facts.data, key, &ProofFacts::DataSet::key) == 0)
+      facts.data.push_back({key, data.path(), rows.fingerprint(), rows.size()});
+  };
+  if (inputs.examples) add("data.path", spec_.data(), *inputs.examples);
+  if (inputs.eval_examples) add("eval.data.path", spec_.eval().data(), *inputs.eval_examples);
+  for (const std::vector<TaskSource>* sources : {&inputs.train, &inputs.eval}) {
+    for (const TaskSource& source : *sources) {
+      if (source.dataset) add(source.spec.data_key + ".path", *source.spec.data, *source.dataset);
+    }
+  }
+}
+
+// The weights are safe by now, so the run does not fail for want of these.
+void RunRecorder::WriteLastFiles() {
+  wandb_.reset();
+  if (const absl::Status proved = proof_ ? WriteProof(spec_, *proof_) : absl::OkStatus();
+      !proved.ok()) {
+    Warn(absl::StrCat("the run's proof was not written: ", proved.message()));
+  }
+  if (const absl::Status reported = WriteReport({&folder_.root(), 1}, folder_.report());
+      !reported.ok()) {
+    Warn(absl::StrCat("the run's report was not written: ", reported.message()));
+  }
+}
+
 v1::Run RunRecorder::Ended(v1::RunState state, std::optional<v1::RunError> error) {
   if (has_begun_ && trained_tokens_ == 0 &&
       status_.Get().last_step().step() > status_.Get().resumed_step()) {
-    Warn(absl::StrCat("no step trained on any token, so the model has learned nothing: a group ",
-                      "needs completions with different rewards; see ",
-                      folder_.rollouts().string()));
+    const std::string why =
+        ": a group needs completions with different rewards; see " + folder_.rollouts().string();
+    Warn("no step trained on any token, so the model has learned nothing" +
+         (TrainsOnSamples(spec_) ? why : ""));
   }
   v1::Run run = status_.Get();
   run.set_state(state);
@@ -130,12 +169,17 @@ v1::Run RunRecorder::Ended(v1::RunState state, std::optional<v1::RunError> error
 }
 
 // The journal has the last word. After a crash before it, the run is recovered and ends again.
-absl::Status RunRecorder::Store(const v1::Run& ended) {
+absl::Status RunRecorder::Store(v1::Run& ended) {
   if (has_begun_) folder_.RemoveWorkInProgress();
   absl::Status traced = trace_ ? trace_->Finish(ended) : absl::OkStatus();
   if (trace_ && traced.ok()) traced = trace_->Sync();
   trace_.reset();
   if (!traced.ok() && !ended.has_error()) return traced;
+  if (ended.has_error()) warnings_.Add("the run failed: " + ended.error().message());
+  if (has_begun_) WriteLastFiles();
+  const v1::Run latest = status_.Get();
+  *ended.mutable_warnings() = latest.warnings();
+  if (latest.has_warning_count()) ended.set_warning_count(latest.warning_count());
   HONE_RETURN_IF_ERROR(journal_.End(ended));
   // Without a result, a resume needs the batches.
   const bool replayable = TrainsOnSamples(spec_) && !ended.has_result_path() &&
@@ -181,8 +225,9 @@ void RunRecorder::OutOfMemory(int64_t step, int64_t micro_batch_tokens) {
   Warn(RanOutOfMemory(step, micro_batch_tokens));
 }
 
-absl::Status RunRecorder::StepTrained(const v1::StepSummary& summary,
-                                      const v1::BatchTrained& reply) {
+absl::Status RunRecorder::StepTrained(const v1::StepSummary& given, const v1::BatchTrained& reply) {
+  v1::StepSummary summary = given;
+  if (std::exchange(has_steps_, true)) summary.clear_hash_before();  // each new trainer gives one
   const bool is_new = summary.step() > recorded_step_;
   const int64_t split = reply.metrics().micro_batch_tokens();
   HONE_RETURN_IF_ERROR(journal_.BatchTrained(reply.weights().version(), split, is_new));
@@ -253,6 +298,7 @@ void RunRecorder::FirstTokenSampled(double time) {
 
 void RunRecorder::Warn(const std::string& message) {
   LogWarning(message);
+  warnings_.Add(message);
   status_.Update([&](v1::Run& run) {
     if (run.warnings_size() == kWarningsListed) run.mutable_warnings()->DeleteSubrange(0, 1);
     run.add_warnings(message);

@@ -8,11 +8,15 @@
 #include "absl/status/statusor.h"
 #include "common/artifacts/run_folder.h"
 #include "common/artifacts/trace.h"
+#include "common/proof/write_proof.h"
 #include "common/service/metrics.h"
+#include "services/orchestrator/data/run_inputs.h"
 #include "services/orchestrator/runs/checkpointer.h"
 #include "services/orchestrator/runs/pinger.h"
 #include "services/orchestrator/runs/run_status.h"
 #include "services/orchestrator/runs/start_point.h"
+#include "services/orchestrator/runs/wandb_follower.h"
+#include "services/orchestrator/runs/warning_file.h"
 
 namespace hone {
 
@@ -33,9 +37,13 @@ class RunRecorder final : public RunRecord {
   absl::Status Sync() const;
   void ForgetBatchesThrough(int64_t step);
 
+  // For the proof, which Store writes if the run has a result.
+  void TrainerLoaded(const v1::WorkerRuntime& runtime) { runtime_ = runtime; }
+  void ResultSaved(const RunInputs& inputs, uint64_t trained_hash);
+
   // The run with its final state, which is neither stored nor published yet.
   v1::Run Ended(v1::RunState state, std::optional<v1::RunError> error);
-  absl::Status Store(const v1::Run& ended);
+  absl::Status Store(v1::Run& ended);  // which gets any last warnings
   void Publish(const v1::Run& ended);
 
   absl::Status GroupsIssued(int64_t step, std::span<const Group> groups, int64_t cursor) override;
@@ -54,6 +62,7 @@ class RunRecorder final : public RunRecord {
 
  private:
   absl::Status Recall(const StartPoint& start);
+  void WriteLastFiles();
 
   const v1::RunSpec& spec_;
   const RunFolder folder_;
@@ -68,7 +77,12 @@ class RunRecorder final : public RunRecord {
   std::optional<double> first_token_time_;
   int64_t trained_tokens_ = 0;
   Scores scores_;
+  bool has_steps_ = false;  // in the trace
+  v1::WorkerRuntime runtime_;
+  std::optional<ProofFacts> proof_;
+  WarningFile warnings_;
   std::optional<Pinger> pinger_;
+  std::optional<WandbFollower> wandb_;
 };
 
 }  // namespace hone

@@ -28,7 +28,8 @@ absl::Status SetLaterStepsAside(const RunFolder& folder, int64_t step, bool chos
       }
     }
   }
-  for (const fs::path& result : {folder.adapter(), folder.model(), folder.merged()}) {
+  for (const fs::path& result : {folder.adapter(), folder.model(), folder.merged(),
+                                 folder.manifest(), folder.summary(), folder.proof()}) {
     const bool ended = trace.state != v1::RUN_STATE_UNSPECIFIED;
     if (went_further && (chosen || ended) && fs::exists(result)) later.push_back(result);
   }

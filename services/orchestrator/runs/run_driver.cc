@@ -136,6 +136,9 @@ absl::Status RunDriver::Handle(const Worker& worker, v1::WorkerEvent event) {
 
 absl::Status RunDriver::OnLoaded(const Worker& worker, const v1::RunLoaded& loaded) {
   LogInfo(worker.Describe(), " has loaded the model: ", loaded.device());
+  for (const std::string& warning : loaded.warnings())
+    recorder_.Warn(absl::StrCat(worker.Describe(), ": ", warning));
+  if (worker.trains()) recorder_.TrainerLoaded(loaded.runtime());
   if (end_) return absl::OkStatus();
   running_ |= !worker.trains() || !TrainsOnSamples(spec_);
   if (worker.trains() || options_.evaluate) {

@@ -5,9 +5,11 @@
 
 #include "common/base/status.h"
 #include "common/service/log.h"
+#include "common/spec/disk_plan.h"
 #include "common/spec/resolve.h"
 #include "common/spec/sharing.h"
 #include "services/orchestrator/data/image_reader.h"
+#include "services/orchestrator/data/run_shape.h"
 
 namespace hone {
 namespace {
@@ -95,10 +97,12 @@ absl::Status RunJob::Execute() {
 
 void RunJob::Enlist() {
   const int64_t attempt = ++attempt_;
+  v1::LoadRun load = WhatToLoad(spec_, options_.evaluate);
+  if (inputs_) load.set_known_tokens(KnownTokens(spec_, *inputs_));
   crew_ = context_.pool.Enlist(
       {.key = {spec_.name(), attempt},
        .number = number_,
-       .load = WhatToLoad(spec_, options_.evaluate),
+       .load = std::move(load),
        .needs = {.key = std::exchange(isolated_, false) ? std::nullopt : SharingKey(spec_),
                  .trainer = !options_.evaluate,
                  .servers = Samples(spec_),
@@ -112,6 +116,14 @@ absl::Status RunJob::OpenInputs() {
   HONE_ASSIGN_OR_RETURN(
       inputs_, OpenRunInputs(spec_, options_.evaluate ? Purpose::kEvaluate : Purpose::kTrain,
                              options_.submitted));
+  // A run that is under way waits for room instead.
+  if (std::error_code error;
+      options_.submitted && !exists(RunFolder(spec_.output_dir()).trace(), error)) {
+    HONE_ASSIGN_OR_RETURN(const RunShape run, ShapeOf(spec_, *inputs_));
+    HONE_ASSIGN_OR_RETURN(const std::string warning,
+                          CheckDisk(PlanDisk(run), spec_.output_dir(), ""));
+    if (!warning.empty()) inputs_->warnings.push_back(warning);
+  }
   HONE_ASSIGN_OR_RETURN(code_, UserCode::Start(spec_, [this](const std::string& message) {
                           recorder_.Warn(message);
                         }));

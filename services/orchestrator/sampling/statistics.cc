@@ -123,14 +123,17 @@ bool HasEqualRewards(const Group& group) {
 void SummarizeStep(std::span<const Group> groups, v1::StepSummary& summary) {
   SetShared(PointersTo(groups), summary);
   int64_t tokens = 0;
+  Mean length;
   Means environments;
   for (const Group& group : groups) {
     for (const Sample& sample : group.samples) {
       tokens += sample.trajectory.token_ids_size();
+      if (!sample.failed()) length.Add(sample.trajectory.token_ids_size());
       if (!group.environment().empty()) environments[group.environment()].Add(sample.score.reward);
     }
   }
   summary.set_tokens(tokens);
+  if (!length.empty()) summary.set_mean_tokens(length.value());
   CopyMeans(environments, *summary.mutable_environments());
 }
 

@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "common/base/printable.h"
 #include "common/base/status.h"
+#include "common/hub/block_configs.h"
 #include "common/hub/model_config.h"
 #include "common/hub/model_folder.h"
 #include "common/hub/peft_folder.h"
@@ -60,7 +61,7 @@ absl::StatusOr<Address> ChooseAddress(const ServeSettings& settings) {
 absl::StatusOr<int32_t> ContextLength(const ServeSettings& settings, const fs::path& folder) {
   if (settings.context_length > 0) return settings.context_length;
   HONE_ASSIGN_OR_RETURN(const Json config, ReadJsonObject(folder / "config.json"));
-  const Json& length = Member(config, "max_position_embeddings");
+  const Json& length = Member(TextConfig(config), "max_position_embeddings");
   if (length.is_number_integer() && length > 1 && length <= std::numeric_limits<int32_t>::max()) {
     return length.get<int32_t>();
   }

@@ -160,7 +160,7 @@ absl::Status TrainerFiles::Restore(const std::string& checkpoint, const NamedSli
 
 absl::Status TrainerFiles::Export(const NamedSlices& weights,
                                   const v1::ExportResult& request) const {
-  if (!request.has_shared_folder() || mesh_.replicas->rank() > 0) return absl::OkStatus();
+  if (mesh_.replicas->rank() > 0) return absl::OkStatus();
   return WholeTensors(weights, *mesh_.shards).Serve([&](const TensorSource& whole) {
     const TrainedWeights trained = {base_, spec_, whole};
     HONE_RETURN_IF_ERROR(

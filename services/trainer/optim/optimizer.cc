@@ -9,6 +9,9 @@
 namespace hone {
 namespace {
 
+// Such an update has no temporaries but the copy that measures it.
+constexpr int64_t kInPlaceWeights = 16 * kPieceWeights;
+
 void ListFrozenGrads(const FlatParameters& layer, std::vector<Tensor>& gaps) {
   const auto add = [&](int64_t begin, int64_t end) {
     const Tensor gap = layer.SliceOf({.offset = begin, .shape = {end - begin}}, layer.grad).values;
@@ -104,7 +107,7 @@ void Optimizer::AddElementwise(const TensorGroup& group, const ElementwiseRule& 
   }
   const bool in_place = group.type == v1::OPTIMIZER_TYPE_ADAMW && !store_.offloaded() &&
                         whole.master.scalar_type() == at::kFloat;
-  for (Stretch& part : whole.Cut(in_place ? whole.first + whole.size() : kPieceWeights)) {
+  for (Stretch& part : whole.Cut(in_place ? kInPlaceWeights : kPieceWeights)) {
     pieces.push_back({std::move(part), group.rate,
                       [update = rule.update](const Stretch& piece, const StepSettings& settings) {
                         UpdateInTiles(piece, settings, update);
@@ -165,6 +168,7 @@ void Optimizer::AddWhole(const TensorGroup& group, const v1::OptimSpec& optim) {
 }
 
 double Optimizer::Step(double lr) {
+  update_norm_ = 0;
   if (!frozen_grads_.empty()) at::_foreach_zero_(frozen_grads_);
   double squares = home_.kernels->SumOfSquares(grads_);
   SumOver(*shards_, {&squares, 1});
@@ -174,10 +178,14 @@ double Optimizer::Step(double lr) {
     return norm;
   }
   const double clip = max_norm_ > 0 ? std::min(1.0, max_norm_ / (norm + 1e-6)) : 1;
-  const StepSettings settings = {++*steps_.data_ptr<int64_t>(), lr, clip};
+  const StepSettings settings = {++*steps_.data_ptr<int64_t>(), lr, clip,
+                                 at::zeros({}, home_.options().dtype(at::kDouble))};
   store_.Apply(pieces_, settings);
   RunWholeUpdates(whole_updates_, *shards_, settings);
   if (!last_pieces_.empty()) store_.Apply(last_pieces_, settings);
+  double moved = settings.moved.item<double>();
+  SumOver(*shards_, {&moved, 1});
+  update_norm_ = std::sqrt(moved);
   return norm;
 }
 

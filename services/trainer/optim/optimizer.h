@@ -23,6 +23,8 @@ class Optimizer {
   // optim.lr; other rates scale with it. Returns the norm before clipping. If that is not finite,
   // the gradients are cleared and nothing else changes. Collective.
   double Step(double lr);
+  // How far the last step moved the weights of all the shards.
+  double update_norm() const { return update_norm_; }
 
   // Live views of all the state, named after the trained tensors. A run goes on bit for bit once
   // saved ones are copied into them. No copy to or from the host is in flight between steps.
@@ -44,6 +46,7 @@ class Optimizer {
   Backend home_;  // where the parameters are kept and updated
   std::shared_ptr<Communicator> shards_;
   double max_norm_;
+  double update_norm_ = 0;
   StateStore store_;
   // A step runs these three in turn.
   std::vector<Piece> pieces_;

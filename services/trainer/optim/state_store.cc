@@ -86,7 +86,8 @@ void StateStore::Apply(std::span<const Piece> pieces, const StepSettings& settin
   size_t turn = 0;
   for (const Piece& piece : pieces) {
     NoteProgress();
-    const StepSettings own = {settings.step, settings.lr * piece.rate, settings.grad_scale};
+    const StepSettings own = {settings.step, settings.lr * piece.rate, settings.grad_scale,
+                              settings.moved};
     const std::vector<Tensor>& home = piece.stretch.state;
     if (!offloaded_ || home.empty()) {
       piece.update(piece.stretch, own);

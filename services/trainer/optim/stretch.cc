@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 
+#include <numeric>
 #include "common/base/random.h"
 #include "common/kernels/adamw_factors.h"
 #include "common/kernels/layouts.h"
@@ -46,6 +47,15 @@ void UpdateTile(const Stretch& tile, const StepSettings& settings, const Update&
   }
 }
 
+// Gives the squared change in the weights as they are stored, or nothing if that is not wanted.
+Tensor UpdateAndMeasure(const Stretch& tile, const StepSettings& settings, const Update& update) {
+  const Tensor change = settings.moved.defined()
+                            ? tile.master.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true)
+                            : Tensor();
+  UpdateTile(tile, settings, update);
+  return change.defined() ? change.sub_(tile.master).dot(change) : change;
+}
+
 }  // namespace
 
 Stretch Stretch::Part(int64_t begin, int64_t most) const {
@@ -68,16 +78,25 @@ std::vector<Stretch> Stretch::Cut(int64_t length) const {
 }
 
 void UpdateInTiles(const Stretch& stretch, const StepSettings& settings, const Update& update) {
-  if (!stretch.master.is_cpu()) return UpdateTile(stretch, settings, update);
+  if (!stretch.master.is_cpu()) {
+    const Tensor squares = UpdateAndMeasure(stretch, settings, update);
+    if (squares.defined()) settings.moved.add_(squares);
+    return;
+  }
   const int64_t skipped = stretch.first % kCpuTileWeights;
   const int64_t tiles = CeilDiv(skipped + stretch.size(), kCpuTileWeights);
+  std::vector<double> moved(tiles);  // added up in order, so that the threads do not matter
   at::parallel_for(0, tiles, 1, [&](int64_t begin, int64_t end) {
     const c10::InferenceMode no_autograd;  // a thread does not inherit it
     for (int64_t i = begin; i < end; ++i) {
       const int64_t from = std::max<int64_t>(i * kCpuTileWeights - skipped, 0);
-      UpdateTile(stretch.Part(from, (i + 1) * kCpuTileWeights - skipped - from), settings, update);
+      const Tensor squares = UpdateAndMeasure(
+          stretch.Part(from, (i + 1) * kCpuTileWeights - skipped - from), settings, update);
+      if (squares.defined()) moved[i] = *squares.const_data_ptr<float>();
     }
   });
+  if (settings.moved.defined())
+    settings.moved.add_(std::accumulate(moved.begin(), moved.end(), 0.0));
 }
 
 // Weights of zero do not decay, and a rate of -1 leaves the direction in them.

@@ -31,6 +31,7 @@ struct StepSettings {
   int64_t step = 0;  // from 1
   double lr = 0;
   double grad_scale = 1;  // what clipping multiplies the gradient by
+  Tensor moved;           // if defined, a double beside the weights that gets their squared change
 };
 
 using Update = std::function<void(const Stretch&, const StepSettings&)>;

@@ -47,11 +47,11 @@ TEST(MemoryPlanTest, FrozenCopiesAreCounted) {
   const auto cost_of_reference = [&] {
     v1::RunSpec with = spec;
     with.mutable_loss()->set_reference_kl(0.1);
-    return Plan(kQwen3Small, with, card).peak_bytes - Plan(kQwen3Small, spec, card).peak_bytes;
+    return Plan(kQwen3Small, with, card).peak.total() - Plan(kQwen3Small, spec, card).peak.total();
   };
   const auto lora = PlanAdapter(spec, kQwen3Small).value();
-  EXPECT_NEAR(PlanMemory(kQwen3Small, lora, spec, card, kQwen3Small).peak_bytes -
-                  Plan(kQwen3Small, spec, card).peak_bytes,
+  EXPECT_NEAR(PlanMemory(kQwen3Small, lora, spec, card, kQwen3Small).peak.total() -
+                  Plan(kQwen3Small, spec, card).peak.total(),
               kModelBytes, 1e6);
   EXPECT_EQ(cost_of_reference(), 0);
   spec.mutable_model()->mutable_lora()->set_init(v1::LORA_INIT_RANDOM);
@@ -87,8 +87,8 @@ TEST(MemoryPlanTest, ItFitsWhateverIsFreeUnlessOneSequenceIsTooMuch) {
     const int32_t one_sequence = (spec.model().seq_len() + 15) / 16 + 1;
     ASSERT_GE(plan.kv_pages, one_sequence);
     ASSERT_GE(std::min<int64_t>(plan.micro_batch_tokens, plan.running_sequences), 1);
-    ASSERT_TRUE(plan.peak_bytes < device.free_bytes || plan.kv_pages == one_sequence) << trial;
-    fitted += plan.peak_bytes < device.free_bytes;
+    ASSERT_TRUE(plan.peak.total() < device.free_bytes || plan.kv_pages == one_sequence) << trial;
+    fitted += plan.peak.total() < device.free_bytes;
   }
   EXPECT_GT(fitted, 300);
 }
@@ -142,7 +142,7 @@ TEST(MemoryPlanTest, RanksShareOutTheWeightsAndTheRowsOfALongSequence) {
   spec.set_max_micro_batch_tokens(1024);
   spec.mutable_model()->set_seq_len(1024);
   v1::ParallelSpec& layout = *spec.mutable_parallel();
-  const auto peak = [&] { return Plan(kQwen3Small, spec, card).peak_bytes; };
+  const auto peak = [&] { return Plan(kQwen3Small, spec, card).peak.total(); };
   const int64_t alone = peak();
   layout.set_trainers(8);
   const int64_t sharded = peak();
@@ -162,7 +162,7 @@ TEST(MemoryPlanTest, RanksShareOutTheWeightsAndTheRowsOfALongSequence) {
   const MemoryPlan shared = Plan(kQwen3Small, spec, card);
   EXPECT_EQ(shared.micro_batch_tokens, 8 * 32768);
   EXPECT_EQ(shared.activations.RecomputedLayers(32768), 0);
-  EXPECT_LT(shared.peak_bytes, card.free_bytes);
+  EXPECT_LT(shared.peak.total(), card.free_bytes);
 }
 
 TEST(MemoryPlanTest, AWorkerOnADeviceOfItsOwnLeavesNoRoomForOthers) {
@@ -175,7 +175,7 @@ TEST(MemoryPlanTest, AWorkerOnADeviceOfItsOwnLeavesNoRoomForOthers) {
   EXPECT_GT(with(1, 0).micro_batch_tokens, with(1, 1).micro_batch_tokens);
   spec.mutable_parallel()->set_trainers(2);
   EXPECT_LT(2 * with(2, 0).micro_batch_tokens, with(1, 0).micro_batch_tokens);
-  EXPECT_LT(with(2, 0).peak_bytes, 12 * kGib);
+  EXPECT_LT(with(2, 0).peak.total(), 12 * kGib);
 }
 
 TEST(MemoryPlanTest, NineBillionWeightsInNf4TrainAtLength8192Within16Gib) {
@@ -190,9 +190,9 @@ TEST(MemoryPlanTest, NineBillionWeightsInNf4TrainAtLength8192Within16Gib) {
   spec.set_algorithm(v1::ALGORITHM_SFT);
   spec.mutable_model()->set_seq_len(8192);
   spec.mutable_model()->mutable_lora();
-  EXPECT_GT(Plan(model, spec, {16 * kGib, 2, true}).peak_bytes, 16 * kGib);
+  EXPECT_GT(Plan(model, spec, {16 * kGib, 2, true}).peak.total(), 16 * kGib);
   spec.mutable_model()->set_quantization(v1::QUANTIZATION_NF4);
-  EXPECT_LT(Plan(model, spec, {16 * kGib, 2, true}).peak_bytes, 16 * kGib);
+  EXPECT_LT(Plan(model, spec, {16 * kGib, 2, true}).peak.total(), 16 * kGib);
 }
 
 }  // namespace

@@ -105,6 +105,7 @@ def test_links_within_the_root_are_followed_and_pipes_are_not_opened(service):
         {"python.path": ["model"]},
         {"env_vars.OMP_NUM_THREADS": ""},
         {"heartbeat.url": "http://127.0.0.1:1/"},
+        {"wandb": {}},
         {"rollout.api_port": 8000},
         {"weight_broadcast.type": "nccl", "weight_broadcast.port": 8000},
         {"weight_broadcast.type": "nccl", "weight_broadcast.host": "127.0.0.1"},

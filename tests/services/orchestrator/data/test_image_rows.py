@@ -70,7 +70,7 @@ def test_every_layout_gives_the_same_tokens(show, model, tmp_path):
         },
         {
             "prompt": [{"role": "user", "content": "<image>Or<image>?"}],
-            "images": json.dumps([url, "b b.JPG"]),
+            "images": json.dumps([url.partition(",")[2], "b b.JPG"]),
         },
         {
             "prompt": user(
@@ -166,6 +166,15 @@ def huge_png():
 )
 def test_an_image_that_cannot_be_shown_names_its_row(show, row, phrase):
     assert_refused(show([{"prompt": "?", **row}]), "train.jsonl:1", phrase)
+
+
+def test_a_later_row_is_looked_at_before_training(show, tmp_path):
+    (tmp_path / "[1] a.png").write_bytes((tmp_path / "a.png").read_bytes())
+    picture(0, 9, 9).save(tmp_path / "b.webp")
+    rows = [{"prompt": "?", "image": name} for name in ("[1] a.png", "b.webp")]
+    refused = show(rows)
+    assert_refused(refused, "train.jsonl:2", "neither PNG nor JPEG")
+    assert not refused.stdout
 
 
 def test_images_need_the_tower(show):

@@ -1,0 +1,1 @@
+hone_library(cli_plan DEPS hone_cli_run)
