@@ -7,7 +7,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -156,7 +156,11 @@ def main() -> int:
         name: subprocess.call([str(word) for word in command], stdout=sys.stderr) == 0
         for name, command in checks(parts, args.bin_dir).items()
     }
-    lists = {"headline": HEADLINE, "hybrid": HYBRID, "variants": VARIANTS}
+    lists: dict[str, Sequence[tuple[str, ...]]] = {
+        "headline": HEADLINE,
+        "hybrid": HYBRID,
+        "variants": VARIANTS,
+    }
     runs = [run for part, each in lists.items() if part in parts for run in each]
     if "trl" in parts and HEADLINE[0] not in runs:
         runs.insert(0, HEADLINE[0])

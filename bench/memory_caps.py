@@ -34,6 +34,7 @@ EXPERTS = {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size":
 MODELS: dict[str, dict[str, Any]] = {
     "small": {**SMALL, "model_type": "llama"},
     "wide": {**SMALL, "model_type": "qwen3", "hidden_size": 1024, "intermediate_size": 4096},
+    "deep": {**SMALL, "model_type": "qwen2", "num_hidden_layers": 20, "intermediate_size": 1280},
     "wordy": {**SMALL, "model_type": "qwen3", "vocab_size": 151936, "tie_word_embeddings": True},
     "experts": {**SMALL, **EXPERTS, "model_type": "qwen3_moe"},
     "hybrid": {**SMALL, "model_type": "qwen3_5_text", "linear_num_key_heads": 8, "linear_num_value_heads": 8},
@@ -64,6 +65,10 @@ CASES = [
     ("grpo", "small", 256, f"{LORA} placement=split"),
     ("grpo", "experts", 256, LORA),
     ("grpo", "hybrid", 256, LORA),
+    ("sft", "deep", 512, ""),
+    ("sft", "deep", 1536, NF4),
+    ("sft", "hybrid", 384, ""),
+    ("grpo", "wordy", 384, LORA),
 ]
 COMPLETION = 4
 

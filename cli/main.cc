@@ -100,7 +100,10 @@ void AddPlanning(CLI::App& app, Arguments& args, absl::Status& status) {
 void AddReviewing(CLI::App& app, Arguments& args, absl::Status& status) {
   CLI::App* verify = app.add_subcommand("verify", "Check that a run's files tell one story");
   verify->add_option("RUN_DIR", args.verified.run, "The run's folder")->required();
-  verify->add_option("--data", args.verified.data, "A file that must be what it trained on")
+  verify
+      ->add_option("--data", args.verified.data,
+                   "A file that must be what it trained on; once for each shard")
+      ->allow_extra_args(false)
       ->check(CLI::ExistingFile);
   verify->add_option("--contract", args.verified.contract, "A YAML file of further demands")
       ->check(CLI::ExistingFile);

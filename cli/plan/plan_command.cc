@@ -93,8 +93,9 @@ std::string Tables(const Json& plan) {
     absl::StrAppendFormat(&text, "  %-12s %8.2f\n", part, gib.get<double>());
   absl::StrAppendFormat(&text, "  %-12s %8.2f\n\n", "all", number("disk_gib"));
   if (!plan["step_s"].is_null()) {
-    absl::StrAppendFormat(&text, "A step of the longest sequences takes roughly %.*f s.\n",
-                          number("step_s") < 10 ? 1 : 0, number("step_s"));
+    absl::StrAppendFormat(
+        &text, "If every sequence is as long as it may be, a step takes roughly %.*f s.\n",
+        number("step_s") < 10 ? 1 : 0, number("step_s"));
   }
   return text;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
+#include <functional>
 #include <memory>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +16,7 @@
 namespace hone {
 namespace {
 
+constexpr char kOrderVariable[] = "CUDA_DEVICE_ORDER";
 // A driver that is stuck must not hold up the run.
 constexpr char kQuery[] =
     "timeout 10 nvidia-smi --query-gpu=index,uuid,name,memory.total,memory.free "
@@ -28,26 +31,50 @@ std::vector<DeviceSharers> SharersOf(const v1::RunSpec& spec,
   return all;
 }
 
-// The one with the least free. A MIG slice is not listed, and so stays unknown.
-void ReadFullestGpu(std::span<const std::string> gpus, TargetDevice& device) {
+struct ListedGpu {
+  std::string index, uuid, name;
+  int64_t total_mib = 0;
+  int64_t free_mib = 0;
+};
+
+std::vector<ListedGpu> ListGpus() {
+  std::vector<ListedGpu> listed;
   const std::unique_ptr<FILE, int (*)(FILE*)> answer(popen(kQuery, "re"), pclose);
   for (std::array<char, 512> line;
        answer && std::fgets(line.data(), line.size(), answer.get()) != nullptr;) {
-    const std::vector<std::string_view> cells = absl::StrSplit(line.data(), ", ");
-    int64_t total_mib = 0;
-    int64_t free_mib = 0;
-    if (cells.size() != 5 || !absl::SimpleAtoi(cells[3], &total_mib) ||
-        !absl::SimpleAtoi(cells[4], &free_mib))
-      continue;
-    const auto is_it = [&](const std::string& gpu) {
-      return gpu == cells[0] || cells[1].starts_with(gpu);
+    const std::vector<std::string> cells = absl::StrSplit(line.data(), ", ");
+    if (cells.size() != 5) continue;
+    ListedGpu gpu = {cells[0], cells[1], cells[2]};
+    if (absl::SimpleAtoi(cells[3], &gpu.total_mib) && absl::SimpleAtoi(cells[4], &gpu.free_mib))
+      listed.push_back(gpu);
+  }
+  return listed;
+}
+
+// nvidia-smi numbers the cards by their place on the bus, and CUDA by default the fastest first.
+bool NumbersAgree(const v1::RunSpec& spec, std::span<const ListedGpu> listed) {
+  const auto own = spec.env_vars().find(kOrderVariable);
+  const char* order =
+      own != spec.env_vars().end() ? own->second.c_str() : std::getenv(kOrderVariable);
+  return (order != nullptr && std::string_view(order) == "PCI_BUS_ID") ||
+         std::ranges::adjacent_find(listed, std::not_equal_to(), &ListedGpu::name) == listed.end();
+}
+
+// The one with the least free. A MIG slice is not listed, and so stays unknown.
+void ReadFullestGpu(const v1::RunSpec& spec, std::span<const std::string> gpus,
+                    TargetDevice& device) {
+  const std::vector<ListedGpu> listed = ListGpus();
+  const bool by_number = NumbersAgree(spec, listed);
+  for (const ListedGpu& gpu : listed) {
+    const auto is_it = [&](const std::string& name) {
+      return (by_number && name == gpu.index) || gpu.uuid.starts_with(name);
     };
     if (std::ranges::none_of(gpus, is_it) ||
-        (device.total_bytes > 0 && device.free_bytes < free_mib << 20))
+        (device.total_bytes > 0 && device.free_bytes < gpu.free_mib << 20))
       continue;
-    device.name = cells[2];
-    device.total_bytes = total_mib << 20;
-    device.free_bytes = free_mib << 20;
+    device.name = gpu.name;
+    device.total_bytes = gpu.total_mib << 20;
+    device.free_bytes = gpu.free_mib << 20;
   }
 }
 
@@ -64,7 +91,7 @@ TargetDevice LocalDevice(const v1::RunSpec& spec) {
   device.gpu = true;
   gpus.resize(
       std::min(gpus.size(), PlanLocalWorkers(spec, /*trains=*/true, /*cores=*/1, gpus).size()));
-  ReadFullestGpu(gpus, device);
+  ReadFullestGpu(spec, gpus, device);
   return device;
 }
 

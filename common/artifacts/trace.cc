@@ -102,8 +102,16 @@ absl::StatusOr<TraceWriter> TraceWriter::Start(const std::filesystem::path& path
     line["time"] = Member(old, "time");
     comparable = HeldOutInputs(Member(old, "sha256")) == HeldOutInputs(line["sha256"]);
     if (Member(old, "resumed").is_array()) line["resumed"] = old["resumed"];
+    for (const Json& change : Member(old, "changed_on_resume")) {
+      if (Member(change, "step") < resume->checkpoint_step)
+        line["changed_on_resume"].push_back(change);
+    }
   }
   if (resume) line["resumed"].push_back(resume->checkpoint_step);
+  if (resume && !resume->changed_keys.empty()) {
+    line["changed_on_resume"].push_back(
+        {{"step", resume->checkpoint_step}, {"keys", resume->changed_keys}});
+  }
   HONE_RETURN_IF_ERROR(WriteFileAtomically(path, absl::StrCat(DumpJson(line), "\n", kept)));
   return TraceWriter(path);
 }

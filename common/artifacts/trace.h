@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,9 @@ class TraceWriter {
  public:
   struct Resume {
     int64_t checkpoint_step;
-    int64_t
-        last_kept_step;  // of the steps and evaluations in a trace that is there. -1 keeps none.
+    // Of the steps and evaluations in a trace that is there. -1 keeps none.
+    int64_t last_kept_step;
+    std::set<std::string> changed_keys = {};  // since the checkpoint
   };
 
   // Writes `run_start`.

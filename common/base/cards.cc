@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -43,6 +44,9 @@ absl::StatusOr<Card> FindCard(std::string_view name) {
     if (Bare(card.name) == Bare(name)) return card;
     names.push_back(card.name);
   }
+  // As nvidia-smi prints it.
+  const Card* installed = CardOfDevice(name);
+  if (installed != nullptr && absl::StartsWithIgnoreCase(name, "nvidia ")) return *installed;
   return BadInput("unknown card ", Quoted(name), "; choose from ", absl::StrJoin(names, ", "));
 }
 

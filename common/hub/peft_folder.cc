@@ -114,6 +114,21 @@ absl::Status CheckTensors(const TensorIndex& index, const TensorShapes& expected
   return index.empty() ? BadInput("it has no tensors") : absl::OkStatus();
 }
 
+// PEFT 0.18 saves every module that ends in a name, and 0.22 only where the name starts at a dot.
+// The tensors show which of them wrote an adapter.
+bool WasPassedOver(const std::string& module, const Json& names, const TensorIndex& index) {
+  const auto names_it = [&](const Json& name) {
+    return absl::StrContains(absl::StrCat(".", module, "."),
+                             absl::StrCat(".", name.get<std::string>(), "."));
+  };
+  const auto is_its_own = [&](const TensorIndex::value_type& tensor) {
+    return tensor.first.starts_with(absl::StrCat(kPeftPrefix, module, ".")) &&
+           !tensor.first.ends_with(".bias") && !absl::StrContains(tensor.first, ".lora_");
+  };
+  return std::none_of(names.begin(), names.end(), names_it) &&
+         std::ranges::none_of(index, is_its_own);
+}
+
 // Last names where they pick only allowed modules, as servers expect, and else full ones.
 template <typename Picks>
 std::set<std::string> ShortestNames(const std::set<std::string>& modules,
@@ -197,6 +212,9 @@ absl::StatusOr<AdapterLayout> ReadAdapterLayout(const fs::path& folder, const Mo
   absl::StatusOr<AdapterLayout> layout = ReadFields(json, model);
   HONE_RETURN_IF_ERROR(WithContext(layout.status(), (folder / kAdapterConfig).string()));
   HONE_ASSIGN_OR_RETURN(const TensorIndex index, ReadAdapterIndex(folder, model));
+  std::erase_if(layout->saved, [&](const std::string& module) {
+    return WasPassedOver(module, Member(json, "modules_to_save"), index);
+  });
   for (const std::string& module : AdaptableModules(model)) {
     if (index.contains(LoraTensorName(module, 'A')) ||
         index.contains(LoraTensorName(module, 'B'))) {

@@ -63,7 +63,7 @@ class Experts : public Block {
   Tensor Backward(const Tensor& grad, const BlockCall& call, bool /*need_input*/) const override {
     const auto& saved = call.Resume<Saved>();
     const ExpertRoute& route = *saved.route;
-    const Tensor x = call.input(kGateUp);
+    const Tensor& x = call.input(kGateUp);
     const RoutedExperts::Call own = {route, LoraOf(CoveringRanges(call.pass).front()),
                                      route.Dispatch(x), saved.weights};
     const RoutedExperts::Gradients grads =

@@ -65,7 +65,9 @@ Contract::Demand ReadDemand(const std::string& key, const YAML::Node& node) {
   for (const auto& [bound, value] : EntriesOf(node)) {
     double number = 0;
     Require(bound == "at_least" || bound == "at_most", value,
-            Quoted(bound) + " is neither at_least nor at_most");
+            Quoted(bound) +
+                " is neither at_least nor at_most; a value's key is written with dots, as in "
+                "training.seq_len");
     Require(value.IsScalar() && absl::SimpleAtod(value.Scalar(), &number), value,
             "expected a number");
     (bound == "at_least" ? demand.at_least : demand.at_most) = number;
@@ -100,6 +102,8 @@ Finding CheckDemand(const Contract::Demand& demand, const Json& value) {
   const std::string shown = value.is_string() ? value.get<std::string>() : DumpJson(value);
   const auto is_it = [&](const std::string& word) {
     double number = 0;
+    if (bool truth = false; value.is_boolean())
+      return absl::SimpleAtob(word, &truth) && value == truth;
     return value.is_number() ? absl::SimpleAtod(word, &number) && value == number
                              : absl::EqualsIgnoreCase(word, shown);
   };
@@ -111,6 +115,17 @@ Finding CheckDemand(const Contract::Demand& demand, const Json& value) {
   if (demand.at_most && !(value.is_number() && value <= *demand.at_most))
     return BadInput("it is ", shown, ", and must be at most ", *demand.at_most);
   return shown;
+}
+
+// The manifest has only the last settings, so its values say nothing of steps before a change.
+Finding CheckUnchanged(const Json& manifest) {
+  for (const Json& change : manifest.at("changed_on_resume")) {
+    Words keys = change.at("keys");
+    std::erase_if(keys, [](const std::string& key) { return key.starts_with("eval."); });
+    if (keys.empty()) continue;
+    return BadInput(absl::StrJoin(keys, ", "), " changed after step ", DumpJson(change.at("step")));
+  }
+  return "every step had these settings";
 }
 
 std::string_view KindOf(std::string_view module) {
@@ -179,6 +194,7 @@ absl::StatusOr<std::vector<ProofCheck>> Contract::Check(const Json& manifest,
     checks.push_back(RunProofCheck("contract." + demand.key,
                                    [&] { return CheckDemand(demand, values[demand.key]); }));
   }
+  checks.push_back(RunProofCheck("contract.unchanged", [&] { return CheckUnchanged(manifest); }));
   std::map<std::string, Words> targets = target_modules;
   for (const std::string& kind : kinds) targets.try_emplace(kind);
   for (const auto& entry : targets) {

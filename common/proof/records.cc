@@ -1,12 +1,12 @@
 #include "common/proof/records.h"
 
 #include <fstream>
-#include <set>
 
 #include "common/api/sha256.h"
 #include "common/base/status.h"
 #include "common/spec/resolve.h"
 #include "common/spec/schema.h"
+#include "re2/re2.h"
 
 namespace hone {
 namespace {
@@ -45,6 +45,18 @@ std::string OwnHash(Json manifest) {
   return Sha256Sum::Of(RecordText(manifest));
 }
 
+std::set<std::filesystem::path> LoadedFiles(const std::filesystem::path& folder) {
+  static const LazyRE2 kLoaded = {
+      R"(.*\.(safetensors|bin)(\.index\.json)?|(\w+_)?config\.json|tokenizer\.(json|model)|)"
+      R"((special_tokens_map|added_tokens|vocab)\.json|merges\.txt|chat_template\.(jinja|json))"};
+  std::set<std::filesystem::path> files;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) {
+    if (RE2::FullMatch(entry.path().filename().string(), *kLoaded)) files.insert(entry.path());
+  }
+  return files;
+}
+
 Json TrainingOf(const v1::RunSpec& spec) {
   const v1::RolloutSpec& rollout = spec.rollout();
   const int64_t batch = spec.data().has_fake() ? spec.data().fake().batch_size()
@@ -58,6 +70,10 @@ Json TrainingOf(const v1::RunSpec& spec) {
           {"recomputation", Word(spec.model().ac().mode())},
           {"seq_len", spec.model().seq_len()},
           {"seed", spec.seed()}};
+}
+
+Json ChangesOf(const TraceLines& trace) {
+  return trace.starts.front().value("changed_on_resume", Json::array());
 }
 
 Json LossOf(const TraceLines& trace) {

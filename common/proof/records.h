@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <vector>
 
 #include "common/base/json.h"
@@ -25,8 +26,12 @@ inline std::string RecordText(const Json& record) { return DumpJson(record, 2) +
 // Of the manifest's text without that hash.
 std::string OwnHash(Json manifest);
 
+// What a loader reads of a result, in order. The rest, such as the model card, is the user's.
+std::set<std::filesystem::path> LoadedFiles(const std::filesystem::path& folder);
+
 // The settings that a spec alone gives.
 Json TrainingOf(const v1::RunSpec& spec);
+Json ChangesOf(const TraceLines& trace);
 Json LossOf(const TraceLines& trace);
 Json UpdatesOf(const TraceLines& trace);
 // `files` has the hashes of the run's files, by their paths in its folder.

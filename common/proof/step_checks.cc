@@ -34,7 +34,7 @@ absl::StatusOr<std::string> CheckUpdates(const Json& updates) {
   int64_t applied = 0;
   int64_t unmeasured = 0;
   for (const Json& update : updates) {
-    if (update.contains("skipped") || update.at("lr") == 0) continue;
+    if (update.contains("skipped") || update.at("lr") == 0 || update.at("grad_norm") == 0) continue;
     // An earlier release took a run's first steps, if any.
     if (!update.contains("update_norm") && applied == 0) {
       ++unmeasured;
@@ -51,7 +51,7 @@ absl::StatusOr<std::string> CheckUpdates(const Json& updates) {
       absl::StrCat("an earlier release took ", unmeasured, " steps, and kept no norms");
   if (applied == 0 && unmeasured > 0) return absl::UnimplementedError(earlier);
   if (applied == 0)
-    return BadInput("no step was an update: each was skipped, or had a learning rate of 0");
+    return BadInput("no step was an update: each was skipped, or had no rate or no gradient");
   return absl::StrCat(applied, " of ", updates.size(),
                       " steps were updates, all finite and non-zero",
                       unmeasured > 0 ? "; " + earlier : "");

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/api/names.h"
+#include "common/api/sha256.h"
 #include "common/artifacts/run_folder.h"
 #include "common/artifacts/value_hash.h"
 #include "common/base/files.h"
@@ -38,6 +39,15 @@ absl::StatusOr<Json> ReadRecord(const fs::path& file) {
   return record;
 }
 
+Finding Sha256OfShards(const std::vector<fs::path>& files) {
+  std::string hashes;
+  for (const fs::path& file : files) {
+    HONE_ASSIGN_OR_RETURN(const std::string hash, Sha256OfFile(file));
+    hashes += hash;
+  }
+  return files.size() > 1 ? Sha256Sum::Of(hashes) : hashes;
+}
+
 // Keeps the first pair that differs.
 class Comparison {
  public:
@@ -68,7 +78,8 @@ class Verifier {
 
   Finding Manifest() const {
     if (std::error_code error; !exists(folder_.manifest(), error)) {
-      return BadInput("manifest.json is missing; it is written when a run ends with a result");
+      return BadInput("manifest.json is missing; it is written when a run ends with a result, so ",
+                      "finish the run, or extend it if an earlier release finished it");
     }
     HONE_RETURN_IF_ERROR(manifest_.status());
     if (Member(*manifest_, kOwnHashKey) == OwnHash(*manifest_) &&
@@ -82,10 +93,12 @@ class Verifier {
     HONE_RETURN_IF_ERROR(Need(manifest_));
     const Json& files = manifest_->at("files");
     std::vector<std::string> faults;
-    for (const fs::path& file :
-         {folder_.spec(), folder_.trace(), folder_.summary(), folder_.proof()}) {
-      if (!files.contains(file.filename().string()))
-        faults.push_back(file.filename().string() + " is not listed");
+    std::set<fs::path> due = LoadedFiles(is_adapter_ ? folder_.adapter() : folder_.model());
+    if (files.contains("merged/config.json")) due.merge(LoadedFiles(folder_.merged()));
+    due.insert({folder_.spec(), folder_.trace(), folder_.summary(), folder_.proof()});
+    for (const fs::path& file : due) {
+      const std::string path = file.lexically_relative(folder_.root());
+      if (!files.contains(path)) faults.push_back(path + " is not listed");
     }
     for (const auto& [path, hash] : files.items()) {
       const absl::StatusOr<std::string> found =
@@ -116,7 +129,7 @@ class Verifier {
     if (!trace_->in_order) return BadInput("the trace lacks its run_start or its run_finish");
     Comparison same;
     for (const char* key : {"name", "state", "steps", "base_model", "data", "training",
-                            "parameters", "runtime", "result"}) {
+                            "changed_on_resume", "parameters", "runtime", "result"}) {
       same.Expect(absl::StrCat("the manifest's and the summary's ", key), manifest_->at(key),
                   summary_->at(key));
     }
@@ -174,10 +187,13 @@ class Verifier {
     for (const Json& set : manifest_->at("data")) {
       const std::string key = set.at("key");
       if (set.at("sha256") != sha256) continue;
-      if (key.find("eval") == std::string::npos) return "it is the run's " + key;
+      if (key.find("eval") == std::string::npos)
+        return absl::StrCat("it is the run's ", key, SinceWhen(key));
       return BadInput("it is the run's ", key, ", which was not trained on");
     }
-    return BadInput("its SHA-256 is ", sha256, ", which is none of the run's data");
+    return BadInput("its SHA-256 is ", sha256,
+                    ", which is none of the run's data; for data in several files, give --data for "
+                    "each, in order");
   }
 
   absl::StatusOr<std::vector<ProofCheck>> Against(const Contract& contract) const {
@@ -193,6 +209,16 @@ class Verifier {
   static absl::Status Need(const Files&... files) {
     return (files.ok() && ...) ? absl::OkStatus()
                                : absl::UnimplementedError("a file that it needs cannot be read");
+  }
+
+  std::string SinceWhen(const std::string& key) const {
+    std::string since;
+    for (const Json& change : manifest_->at("changed_on_resume")) {
+      const Json& keys = change.at("keys");
+      if (std::count(keys.begin(), keys.end(), key) == 0) continue;
+      since = absl::StrCat(", but only after step ", DumpJson(change.at("step")));
+    }
+    return since;
   }
 
   void CompareWithTrace(Comparison& same) const {
@@ -214,6 +240,8 @@ class Verifier {
                   finish.at(key));
     same.Expect("the manifest's and run_finish's results", manifest.at("result").at("folder"),
                 finish.at("result"));
+    same.Expect("the manifest's and run_start's changes", manifest.at("changed_on_resume"),
+                ChangesOf(*trace_));
     same.Expect("the summary's and the trace's losses", summary_->at("loss"), LossOf(*trace_));
     same.Expect("the proof's and the trace's updates", proof_->at("updates"), UpdatesOf(*trace_));
     same.Expect("the proof's and the trace's first hashes",
@@ -265,7 +293,7 @@ absl::StatusOr<std::vector<ProofCheck>> VerifyRun(const VerifyRequest& request) 
     return BadInput(request.run.string(),
                     " is not a run's folder: it has no manifest.json and no trace");
   }
-  const Finding data = request.data.empty() ? "" : Sha256OfFile(request.data);
+  const Finding data = Sha256OfShards(request.data);
   HONE_RETURN_IF_ERROR(WithContext(data.status(), "--data"));
   HONE_ASSIGN_OR_RETURN(const Contract contract,
                         request.contract.empty() ? Contract() : Contract::Read(request.contract));

@@ -24,8 +24,8 @@ ProofCheck RunProofCheck(std::string name, absl::FunctionRef<absl::StatusOr<std:
 
 struct VerifyRequest {
   std::filesystem::path run;
-  std::filesystem::path data;      // may be empty
-  std::filesystem::path contract;  // likewise
+  std::vector<std::filesystem::path> data;  // the files of one set, or none
+  std::filesystem::path contract;           // may be empty
 };
 
 // An error is for the request itself. Whatever is wrong in the run's files is a failed check.

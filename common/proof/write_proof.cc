@@ -7,7 +7,6 @@
 #include "common/proof/records.h"
 #include "common/spec/quantization.h"
 #include "common/spec/run_sizes.h"
-#include "re2/re2.h"
 
 namespace hone {
 namespace {
@@ -21,16 +20,8 @@ absl::Status AddHash(const fs::path& root, const fs::path& file, Json& files) {
   return absl::OkStatus();
 }
 
-// Only what a loader reads. The rest, such as the model card, is the user's to change.
 absl::Status AddLoadedFiles(const fs::path& root, const fs::path& folder, Json& files) {
-  static const LazyRE2 kLoaded = {
-      R"(.*\.safetensors(\.index\.json)?|(\w+_)?config\.json|tokenizer\.json|chat_template\.jinja)"};
-  std::set<fs::path> sorted;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
-    if (RE2::FullMatch(entry.path().filename().string(), *kLoaded)) sorted.insert(entry.path());
-  }
-  for (const fs::path& file : sorted) HONE_RETURN_IF_ERROR(AddHash(root, file, files));
+  for (const fs::path& file : LoadedFiles(folder)) HONE_RETURN_IF_ERROR(AddHash(root, file, files));
   return absl::OkStatus();
 }
 
@@ -72,6 +63,7 @@ Json DescribeRun(const v1::RunSpec& spec, const ProofFacts& facts, const TraceLi
            {{"name", spec.model().name()}, {"commit", TextOrNull(spec.model().revision())}}},
           {"data", data},
           {"training", DescribeTraining(spec, facts)},
+          {"changed_on_resume", ChangesOf(trace)},
           {"parameters", {{"trainable", trained}, {"total", base + (facts.lora ? trained : 0)}}},
           {"runtime",
            {{"hone_version", Member(trace.starts.back(), "hone_version")},

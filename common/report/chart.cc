@@ -30,8 +30,8 @@ class Axis {
 
   // Widens it to round numbers that are at least `finest` apart, and gives those.
   std::vector<double> Ticks(double finest) {
-    const double span =
-        std::max({high_ - low_, std::abs(high_) * 1e-3, high_ == low_ && high_ == 0 ? 1 : 1e-30});
+    if (high_ - low_ < std::abs(high_) * 1e-3) Include(0);  // a flat line shows its level
+    const double span = std::max(high_ - low_, high_ == low_ ? 1 : 1e-30);
     const double unit = std::pow(10, std::floor(std::log10(span / 5)));
     const double units = span / 5 / unit;
     const double gap = std::max(finest, unit * (units > 5   ? 10

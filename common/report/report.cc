@@ -1,9 +1,11 @@
 #include "common/report/report.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "common/base/files.h"
 #include "common/base/status.h"
 #include "common/report/chart.h"
@@ -37,13 +39,21 @@ constexpr std::pair<const char*, const char*> kCharts[] = {
     {"Learning rate", "lr"},
     {"Seconds for a step", "seconds"}};
 
+// A step with no signal trains on no token, and the trace has zeros for what it did not measure.
+bool IsMeasured(const v1::StepSummary& step, std::string_view name) {
+  constexpr std::array kOfTraining = {"loss", "entropy", "mismatch_kl", "grad_norm", "update_norm"};
+  return step.skipped() != "no_signal" || std::ranges::count(kOfTraining, name) == 0;
+}
+bool IsMeasured(const v1::Evaluation& /*unused*/, std::string_view /*unused*/) { return true; }
+
 template <typename Summary>
 std::vector<Curve::Point> PointsOf(const std::vector<Summary>& summaries, std::string_view name) {
   const google::protobuf::FieldDescriptor* field = Summary::descriptor()->FindFieldByName(name);
   const google::protobuf::Reflection& access = *Summary::GetReflection();
   std::vector<Curve::Point> points;
   for (const Summary& summary : summaries) {
-    if (field == nullptr || !access.HasField(summary, field)) continue;
+    if (field == nullptr || !access.HasField(summary, field) || !IsMeasured(summary, name))
+      continue;
     const double value = field->cpp_type() == field->CPPTYPE_DOUBLE
                              ? access.GetDouble(summary, field)
                              : static_cast<double>(access.GetInt64(summary, field));
@@ -70,6 +80,12 @@ std::string Label(Runs runs, size_t run) {
   return HtmlElement("span", "● ", RunColour(run)) + EscapeHtml(runs[run].label);
 }
 
+// A report gets passed around, and a monitor's address is its password.
+bool MayBeSecret(std::string_view key) {
+  return key.starts_with("env_vars.") || key == "heartbeat.url" ||
+         absl::StrContains(key, ".kwargs.");
+}
+
 std::string Differences(Runs runs) {
   std::vector<std::map<std::string, std::string>> settings;
   std::set<std::string> keys;
@@ -80,15 +96,16 @@ std::string Differences(Runs runs) {
   }
   rows = HtmlElement("tr", rows);
   for (const std::string& key : keys) {
-    // A report gets passed around, and a monitor's address is its password.
-    if (key == "name" || key == "output_dir" || key.starts_with("env_vars.") ||
-        key == "heartbeat.url")
-      continue;
-    std::set<std::string> values;
+    if (key == "name" || key == "output_dir") continue;
+    std::map<std::string, size_t> values;
     std::string cells = HtmlElement("th", EscapeHtml(key));
-    for (const auto& own : settings)
-      cells += HtmlElement(
-          "td", EscapeHtml(*values.insert(own.contains(key) ? own.at(key) : "unset").first));
+    for (const auto& own : settings) {
+      const auto& [value, number] =
+          *values.try_emplace(own.contains(key) ? own.at(key) : "unset", values.size() + 1).first;
+      const bool hidden = own.contains(key) && MayBeSecret(key);
+      cells +=
+          HtmlElement("td", hidden ? absl::StrCat("hidden value ", number) : EscapeHtml(value));
+    }
     if (values.size() > 1) rows += HtmlElement("tr", cells);
   }
   return HtmlElement("div", HtmlElement("table", rows), "card");

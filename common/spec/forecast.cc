@@ -21,8 +21,8 @@ constexpr double kTooBigShare = 1.1;
 constexpr int64_t kBoundless = int64_t{1} << 46;
 
 // On a CPU the programs themselves take from the same memory. These are measured.
-constexpr int64_t kWorkerBytes = 80 << 20;
-constexpr int64_t kOrchestratorBytes = 40 << 20;  // with `hone`, and the code that all run
+constexpr int64_t kWorkerBytes = 56 << 20;
+constexpr int64_t kOrchestratorBytes = 28 << 20;  // with `hone`, and the code that all run
 constexpr int64_t kTokenizerBytesPerToken = 550;
 constexpr double kKeptShare = 0.9;  // of the activations that are allowed for, since some are views
 

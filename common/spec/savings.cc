@@ -24,8 +24,11 @@ std::vector<Change> Candidates(const v1::RunSpec& spec) {
                                  {"placement=colocated"},
                                  {"optim.cpu_offload=true"},
                                  {"model.dtype=auto"},
-                                 {"optim.type=adamw_8bit"}};
-  if (!spec.model().has_lora()) changes.push_back({"model.lora.rank=16"});
+                                 {"optim.type=adamw_8bit"},
+                                 {"model.optimization_dtype=bfloat16"}};
+  const v1::LoraSpec& lora = spec.model().lora();
+  if (!spec.model().has_lora() || (lora.rank() > 16 && lora.adapter_path().empty()))
+    changes.push_back({"model.lora.rank=16"});
   changes.push_back({"model.quantization=nf4"});
   for (int length = spec.model().seq_len() / 2; length >= kShortestAdvised; length /= 2) {
     Change& change = changes.emplace_back(1, absl::StrCat("model.seq_len=", length));
@@ -46,6 +49,8 @@ std::optional<int64_t> LeastWith(const Change& overrides, RunShape run,
     run.spec.mutable_eval()->clear_max_tokens();
   if (!Resolve(run.spec).ok()) return std::nullopt;
   if (!run.lora) run.lora = PlanAdapter(run.spec, run.model).value_or(std::nullopt);
+  if (run.lora && run.spec.model().lora().adapter_path().empty())
+    run.lora->rank = run.spec.model().lora().rank();
   return LeastBytes(run, device);
 }
 
@@ -76,11 +81,10 @@ std::string SmallestCard(const RunShape& run, const TargetDevice& device) {
 }  // namespace
 
 std::string Savings::Advice() const {
-  std::string advice =
-      overrides.empty()
-          ? "No setting saves enough; take a smaller model, or shard it with parallel.trainers"
-          : absl::StrCat("It needs ", GibText(least_bytes),
-                         " with: ", absl::StrJoin(overrides, " "));
+  std::string advice = overrides.empty() ? "No setting saves enough; take a smaller model, or "
+                                           "shard it over several GPUs with parallel.trainers"
+                                         : absl::StrCat("It needs ", GibText(least_bytes),
+                                                        " with: ", absl::StrJoin(overrides, " "));
   if (!card.empty()) absl::StrAppend(&advice, ". As it is, it fits a card such as the ", card);
   return advice;
 }

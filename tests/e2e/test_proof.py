@@ -220,6 +220,38 @@ def test_the_data_must_be_what_was_trained_on(hone, finished, tmp_path):
     assert_refused(hone("verify", tmp_path), "not a run's folder")
 
 
+def test_a_file_that_a_loader_would_read_cannot_be_added(hone, run):
+    (run / "adapter" / "notes.txt").write_text("mine")
+    assert_verified(hone, run)
+    (run / "adapter" / "adapter_model.bin").write_bytes(b"other weights")
+    assert failed(hone, run) == {"hashes"}
+
+
+def test_data_in_shards_is_given_shard_by_shard(hone, project):
+    project.supervised()
+    rows = read_lines(project.data)
+    (folder := project.folder / "shards").mkdir()
+    shards = [folder / "a.jsonl", folder / "b.jsonl"]
+    write_lines(shards[0], rows[:3])
+    write_lines(shards[1], rows[3:])
+    train(hone, project, f"data.path={folder}")
+    assert verify(hone, project.run, "--data", shards[0], "--data", shards[1])["data"] == "passed"
+    assert failed(hone, project.run, "--data", shards[0]) == {"data"}
+
+
+def test_what_changed_on_a_resume_is_recorded_and_breaks_a_contract(hone, project, tmp_path):
+    project.supervised()
+    (contract := tmp_path / "team.yaml").write_text("require: {training.learning_rate: {at_most: 0.5}}")
+    train(hone, project, "max_steps=1", "optim.lr=0.9")
+    write_lines(project.data, read_lines(project.data)[1:])
+    for steps in (2, 3):
+        train(hone, project, f"max_steps={steps}", "optim.lr=0.01", "--resume")
+        changes = read_record(project.run, "manifest")["changed_on_resume"]
+        assert changes == [{"step": 1, "keys": ["data.path", "optim.lr"]}]
+    assert "only after step 1" in hone("verify", project.run, "--data", project.data).stdout
+    assert failed(hone, project.run, "--contract", contract) == {"contract.unchanged"}
+
+
 def test_the_example_contract_names_what_a_run_lacks(hone, run):
     flags = ["--contract", ROOT / "configs/contracts/long-context-qlora.yaml"]
     statuses = verify(hone, run, *flags)

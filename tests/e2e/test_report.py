@@ -21,7 +21,8 @@ document.body.textContent = JSON.stringify({
   tags: [...new Set(all('body *').map((each) => each.localName))],
   texts: all('pre, li, td').map((each) => each.textContent),
   charts: Object.fromEntries(all('svg').map((svg) => [svg.ariaLabel,
-    [...svg.querySelectorAll('polyline')].map((line) => [line.getBBox().width, getComputedStyle(line).stroke])])),
+    [...svg.querySelectorAll('polyline')].map((line) =>
+      [line.getBBox().width, getComputedStyle(line).stroke])])),
   requests: this.contentWindow.performance.getEntriesByType('resource').length,
   overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
 })"></iframe>"""
@@ -118,9 +119,11 @@ def test_a_run_that_is_ten_thousand_steps_in_gives_a_small_page(hone, run):
 
 def test_several_runs_are_overlaid_with_the_settings_that_differ(hone, finished, run, tmp_path, browse):
     spec = run / "spec.yaml"
-    spec.write_text(spec.read_text().replace("lr: 0.002", "lr: 0.5"))
+    text = spec.read_text().replace("lr: 0.002", "lr: 0.5")
+    spec.write_text(text.replace("env_vars: {}", "env_vars: {API_KEY: hunter2}"))
     assert hone("report", finished.run, run, cwd=tmp_path).returncode == 0
     page = browse(tmp_path)
-    assert page["texts"][:2] == ["0.002", "0.5"]
+    assert page["texts"][:4] == ["unset", "hidden value 2", "0.002", "0.5"]
+    assert "hunter2" not in (tmp_path / "report.html").read_text()
     assert len({colour for _, colour in page["charts"]["Reward by step"]}) == 2
     assert_refused(hone("report", tmp_path), "not a run's folder")

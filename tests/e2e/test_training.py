@@ -92,6 +92,11 @@ def test_the_run_folder_tells_one_story(hone, project):
         "state",
         "checkpoints",
         "adapter",
+        "manifest.json",
+        "training_summary.json",
+        "training_proof.json",
+        "warnings.jsonl",
+        "report.html",
     }
     assert {path.name for path in (project.run / "logs").iterdir()} == {"orchestrator.log", "worker.log"}
     assert yaml.safe_load((project.run / "spec.yaml").read_text())["optim"]["weight_decay"] == 0.01

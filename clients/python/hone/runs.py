@@ -39,7 +39,8 @@ FIELDS = {
     " skipped_rows:int64? truncated_rows:int64? epoch:double? unscored_samples:int64?"
     " filtered_samples:int64? turns:double? environments:double{} metrics:double{}"
     " rank_sent_bytes:int64? update_bytes:int64? snapshot_bytes:int64? weights_hash:string?"
-    " publish_seconds:double? sync_seconds:double?",
+    " publish_seconds:double? sync_seconds:double? update_norm:double? skipped:string? hash_before:string?"
+    " mean_tokens:double?",
     "Evaluation": "step:int64? reward:double? rewards:double{} samples:int64? skipped_prompts:int64?"
     " seconds:double? loss:double? trained_tokens:int64? pass_at:double{} mean_tokens:double?"
     " max_tokens:int64? truncated_fraction:double? no_signal_fraction:double? unscored_samples:int64?"

@@ -13,6 +13,7 @@ from typing import Any
 LIFELINE = 3
 NO_CLIENT = 3
 POLL_SECONDS = 0.5
+MAY_BE_SECRET = ("env_vars", "heartbeat", "kwargs")
 PREFIXES = {"step": "", "eval": "eval/"}
 
 
@@ -40,12 +41,18 @@ def numbers(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
             yield prefix + key, value
 
 
+def without_secrets(setting: Any) -> Any:
+    if isinstance(setting, dict):
+        return {key: without_secrets(value) for key, value in setting.items() if key not in MAY_BE_SECRET}
+    return list(map(without_secrets, setting)) if isinstance(setting, list) else setting
+
+
 def main() -> None:
     # The working folder may hold a wandb/ of logs, which would be imported in the client's place.
     sys.path = [entry for entry in sys.path if entry]
     try:
         import wandb
-        import yaml
+        import yaml  # type: ignore[import-untyped]
     except ImportError:
         sys.exit(NO_CLIENT)
 
@@ -59,7 +66,7 @@ def main() -> None:
         resume=None if own["offline"] else "allow",
         mode="offline" if own["offline"] else None,
         dir=folder,
-        config={key: value for key, value in spec.items() if key not in ("env_vars", "heartbeat")},
+        config=without_secrets(spec),
         settings=wandb.Settings(console="off", silent=True, disable_git=True, x_disable_stats=True),
     )
     # An evaluation may end after later steps, which the client's own step would refuse.

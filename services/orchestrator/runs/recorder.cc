@@ -7,8 +7,10 @@
 #include "common/base/status.h"
 #include "common/report/report.h"
 #include "common/service/log.h"
+#include "common/spec/load.h"
 #include "common/spec/print.h"
 #include "common/spec/resolve.h"
+#include "common/spec/spec_changes.h"
 #include "common/transport/batch_transport.h"
 #include "google/protobuf/util/time_util.h"
 #include "services/orchestrator/runs/rewind.h"
@@ -25,6 +27,21 @@ constexpr int kWarningsListed = 32;
 std::string RanOutOfMemory(int64_t step, int64_t micro_batch_tokens) {
   return absl::StrCat("step ", step, ": the trainer ran out of memory, so a micro-batch now holds ",
                       "up to ", micro_batch_tokens, " tokens");
+}
+
+// The settings and inputs that the checkpoint's steps had otherwise.
+std::set<std::string> ChangedSince(const StartPoint& start, const v1::RunSpec& spec,
+                                   const Fingerprints& inputs) {
+  std::set<std::string> keys;
+  if (start.checkpoint.empty() || start.position.step == 0) return keys;
+  const CheckpointFolder checkpoint(start.checkpoint);
+  const v1::RunSpec before = LoadSpec(checkpoint.spec()).value_or(spec);
+  for (const auto& [key, change] : ChangesThatMatter(before, spec, start.position.step))
+    keys.insert(key);
+  for (const auto& [key, hash] : checkpoint.ReadManifest().value_or(CheckpointManifest()).inputs) {
+    if (inputs.contains(key) && inputs.at(key) != hash) keys.insert(key);
+  }
+  return keys;
 }
 
 }  // namespace
@@ -70,7 +87,8 @@ absl::StatusOr<StartPoint> RunRecorder::Begin(const Fingerprints& inputs, StartM
   if (mode == StartMode::kResume || start.continues || start.has_checkpoint) {
     // Step 0 is evaluated again, since `ckpt.skip_progress` gives it other weights.
     resume = {start.position.step,
-              start.continues || start.recorded_step > 0 ? start.recorded_step : -1};
+              start.continues || start.recorded_step > 0 ? start.recorded_step : -1,
+              ChangedSince(start, spec_, inputs)};
   }
   HONE_ASSIGN_OR_RETURN(trace_, TraceWriter::Start(folder_.trace(), spec_, inputs, resume));
   HONE_RETURN_IF_ERROR(

@@ -127,18 +127,20 @@ def test_an_unknown_card_lists_the_known_ones(hone, tmp_path):
 def test_this_machines_gpu_is_the_one_that_the_run_would_get(plan, tmp_path):
     (tool := tmp_path / "bin" / "nvidia-smi").parent.mkdir()
     tool.write_text(
-        "#!/bin/sh\necho '0, GPU-a, NVIDIA A100-SXM4-80GB, 81920, 2000\n1, GPU-b, NVIDIA L40S, 46068, 46000'\n"
+        "#!/bin/sh\necho '0, GPU-a, NVIDIA A100-SXM4-80GB, 81920, 2000\n"
+        "1, GPU-b, NVIDIA L40S, 46068, 46000'\n"
     )
     tool.chmod(0o755)
 
-    def on(visible):
+    def on(visible, order="PCI_BUS_ID"):
         env = {"PATH": f"{tool.parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": visible}
-        planned = plan(DEFAULT, "model.lora={}", "device=cuda", env=env)
+        planned = plan(DEFAULT, "model.lora={}", "device=cuda", env={**env, "CUDA_DEVICE_ORDER": order})
         return planned["device"], planned["verdict"]
 
-    assert on("1,0") == on("GPU-b") == ("NVIDIA L40S", "fits")
+    assert on("1,0") == on("GPU-b", order="") == ("NVIDIA L40S", "fits")
     assert on("0") == ("NVIDIA A100-SXM4-80GB", "tight")
-    assert on("MIG-c") == ("the GPU", "unknown")
+    assert on("MIG-c") == on("0", order="") == ("the GPU", "unknown")
+    assert plan(DEFAULT, "--gpu", "NVIDIA A100-SXM4-40GB")["device"] == "A100 40GB"
 
 
 @pytest.mark.parametrize("shard_size", ["1GB", "100KB"])

@@ -10,10 +10,10 @@ from support.service import Service, sft_spec
 
 def test_an_operator_can_force_the_catalog(bin_dir, tmp_path, tiny_model):
     with Service(bin_dir, tmp_path, tiny_model, "--model-policy", "catalog") as service:
-        assert not list(service.client.list())
         with pytest.raises(Error, match="only its operator") as refused:
             service.client.submit(sft_spec(), overrides={"model.policy": "allow"})
         assert refused.value.code == "PERMISSION_DENIED"
+        assert not list(service.client.list())
 
 
 def test_a_worker_refuses_what_is_too_big_and_a_fetched_run_verifies(hone, bin_dir, tmp_path, tiny_model):
